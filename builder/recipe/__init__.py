@@ -1,0 +1,1 @@
+"""Recipes: their schema, discovery, composition and validation."""

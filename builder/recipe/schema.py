@@ -1,0 +1,131 @@
+"""Every key of a recipe, with its type and default. docs/recipes.md explains them."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+FORMAT_VERSION = 1
+
+Dimension = int | tuple[int, ...]  # a size, or [min, opt, max]
+Layout = Literal["nchw", "nhwc"]
+Precision = Literal["fp32", "tf32", "fp16", "bf16", "int8", "fp8"]
+Method = Literal["mse", "entropy", "percentile", "minmax"]
+QUANTIZED: tuple[Precision, ...] = ("int8", "fp8")
+
+
+@dataclass(frozen=True)
+class Model:
+    path: str | None = None
+    url: str | None = None
+    sha256: str | None = None
+    architecture: Literal["yolov4"] | None = None
+
+
+@dataclass(frozen=True)
+class Image:
+    resize: Literal["stretch", "letterbox", "crop"] = "stretch"
+    interpolation: Literal["linear", "cubic", "area"] = "linear"
+    pad: int = 114
+    crop_fraction: float = 0.875
+    color: Literal["rgb", "bgr", "gray"] = "rgb"
+    divide: float = 255.0
+    mean: float | tuple[float, ...] = 0.0
+    std: float | tuple[float, ...] = 1.0
+    in_engine: bool = False
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str | None = None
+    shape: tuple[Dimension, ...] | None = None
+    layout: Layout | None = None
+    image: Image | None = None
+
+
+@dataclass(frozen=True)
+class Level:
+    stride: int
+    anchors: tuple[float | tuple[float, ...], ...] = ()  # [width, height] pairs, or a flat list
+    scale_xy: float | None = None
+    new_coords: bool | None = None
+
+    def anchor_sizes(self) -> list[float]:
+        return [n for item in self.anchors for n in (item if isinstance(item, tuple) else (item,))]
+
+
+@dataclass(frozen=True)
+class Head:
+    type: Literal["yolov4", "yolov5", "yolov8"]
+    classes: int | str | tuple[str, ...]
+    levels: tuple[Level, ...] = ()
+    new_coords: bool = False
+    format: Literal["detections", "boxes", "fastmot", "raw"] = "detections"
+
+    def class_count(self) -> int:
+        assert not isinstance(self.classes, str), "a file of names is read when a build starts"
+        return self.classes if isinstance(self.classes, int) else len(self.classes)
+
+
+@dataclass(frozen=True)
+class Nms:
+    score_threshold: float = 0.25
+    iou_threshold: float = 0.45
+    max_detections: int = 100
+    max_candidates: int = 1024
+    multi_label: bool = False
+
+
+@dataclass(frozen=True)
+class Layers:
+    fp32: tuple[str, ...] = ()
+    fp16: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Calibrator:
+    method: Method = "mse"
+    percentile: float = 99.999
+    data: str | None = None
+    sha256: str | None = None
+    samples: int = 512
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+
+
+@dataclass(frozen=True)
+class Cache:
+    dir: str = "outputs/.cache"
+    calibration: str | None = None
+
+
+@dataclass(frozen=True)
+class Validation:
+    enabled: bool = True
+    data: str | None = None
+    labels: str | None = None
+    samples: int = 1024
+    max_drop: float | None = None
+
+
+@dataclass(frozen=True)
+class EngineOptions:
+    workspace: int | str = "4GiB"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    version: int = FORMAT_VERSION
+    parser: Literal["onnx"] | None = None
+    model: Model = Model()
+    standin: bool = False
+    inputs: tuple[Input, ...] = ()
+    outputs: tuple[str, ...] = ()
+    batch: Dimension | None = None
+    head: Head | None = None
+    nms: Nms = Nms()
+    precision: Precision = "fp16"
+    layers: Layers = Layers()
+    calibrator: Calibrator = Calibrator()
+    cache: Cache = Cache()
+    validation: Validation = Validation()
+    backend: Literal["auto", "rtx", "tensorrt"] = "auto"
+    engine: EngineOptions = EngineOptions()
+    output_dir: str = "outputs"

@@ -1,0 +1,74 @@
+"""Descriptions of a model's inputs and outputs, shared by the build and the runtime."""
+
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from builder.recipe.schema import Dimension, Image, Layout
+
+Shape = tuple[int, ...]
+T = TypeVar("T")
+POINTS = ("min", "opt", "max")
+UNKNOWN_SIZE = -1
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    name: str
+    dtype: str
+    min: Shape
+    opt: Shape
+    max: Shape
+    batched: bool = False  # whether the first axis counts samples
+    layout: Layout | None = None
+    image: Image | None = None
+
+    @property
+    def image_size(self) -> tuple[int, int]:
+        """Height and width at the `opt` shape."""
+        _, _, height, width = in_layout(self.opt, self.layout, "nchw")
+        return height, width
+
+    @property
+    def channels(self) -> int:
+        return in_layout(self.opt, self.layout, "nchw")[1]
+
+    def dimensions(self) -> list[Dimension]:
+        """The shape as a recipe spells it."""
+        sizes = zip(self.min, self.opt, self.max, strict=True)
+        return [size[0] if len(set(size)) == 1 else size for size in sizes]
+
+    def with_batch(self, batch: Dimension) -> "TensorSpec":
+        low, best, high = bounds(batch)
+        return replace(
+            self, min=(low, *self.min[1:]), opt=(best, *self.opt[1:]), max=(high, *self.max[1:])
+        )
+
+    def with_layout(self, layout: Layout) -> "TensorSpec":
+        low, best, high = (in_layout(getattr(self, at), self.layout, layout) for at in POINTS)
+        return replace(self, min=low, opt=best, max=high, layout=layout)
+
+    def __str__(self) -> str:
+        sizes = [list(size) if isinstance(size, tuple) else size for size in self.dimensions()]
+        return f"{self.name} {self.dtype} {sizes}"
+
+
+@dataclass(frozen=True)
+class Interface:
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+
+
+def bounds(dimension: Dimension) -> Shape:
+    return (dimension,) * 3 if isinstance(dimension, int) else dimension
+
+
+def shapes_at(point: str, specs: tuple[TensorSpec, ...]) -> dict[str, Shape]:
+    return {spec.name: getattr(spec, point) for spec in specs}
+
+
+def permutation(source: Layout | None, target: Layout | None) -> list[int]:
+    return [(source or "nchw").index(axis) for axis in target or "nchw"]
+
+
+def in_layout(sizes: tuple[T, ...], source: Layout | None, target: Layout | None) -> tuple[T, ...]:
+    return tuple(sizes[axis] for axis in permutation(source, target))
