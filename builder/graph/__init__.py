@@ -1,0 +1,1 @@
+"""ONNX to ONNX: shapes, rewrites, decode and NMS."""

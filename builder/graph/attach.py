@@ -1,0 +1,87 @@
+"""What goes around the model: the application's buffers before it, decode and NMS after it."""
+
+import numpy as np
+import onnx_graphsurgeon as gs
+
+from builder.graph import decode, nms
+from builder.graph.edit import Ops, tidy
+from builder.graph.heads import match_head
+from builder.graph.opset import OPSET
+from builder.graph.profile import set_profile
+from builder.recipe.schema import Head, Image, Nms
+from builder.tensors import Interface, TensorSpec, permutation
+
+
+def attach_head(graph: gs.Graph, model: Interface, head: Head, settings: Nms | None) -> None:
+    """`settings` is needed for the `detections` format alone."""
+    match = match_head(head, model)
+    ops = Ops(graph, "decode")
+    if head.format == "raw":
+        return
+    if head.format == "fastmot":
+        assert isinstance(match, list), "validation asks for levels"
+        named = {f"records_{g.level.stride}": decode.fastmot_records(ops, head, g) for g in match}
+    else:
+        boxes, scores = decode.boxes_and_scores(ops, head, match)
+        named = {"boxes": boxes, "scores": scores}
+    if head.format == "detections":
+        assert settings is not None
+        graph.outputs = [boxes, scores]
+        _, scores_spec = set_profile(tidy(graph), model.inputs)
+        ops = Ops(graph, "nms")
+        results = nms.suppress(ops, boxes, scores, scores_spec, settings)
+        named = dict(zip(nms.OUTPUTS, results, strict=True))
+    graph.outputs = [ops.name_output(tensor, name) for name, tensor in named.items()]
+    tidy(graph)
+
+
+def attach_inputs(
+    graph: gs.Graph, model: tuple[TensorSpec, ...], engine: tuple[TensorSpec, ...]
+) -> None:
+    ops = Ops(graph, "input")
+    for index, (inner, outer) in enumerate(zip(model, engine, strict=True)):
+        if (inner.dtype, inner.layout) == (outer.dtype, outer.layout):
+            continue
+        taken = graph.inputs[index]
+        taken.name = ops.unique(f"{inner.name}/prepared")
+        tensor = graph.inputs[index] = gs.Variable(outer.name, np.dtype(outer.dtype))
+        if inner.dtype != outer.dtype:
+            assert inner.image is not None
+            # TensorRT can do nothing with uint8 but cast it, so that comes before the transpose.
+            tensor = _normalize(ops, ops.to_float(tensor), inner.image)
+        ops.node("Transpose", [tensor], [taken], perm=permutation(outer.layout, inner.layout))
+    tidy(graph)
+
+
+def _normalize(ops: Ops, channels_last: gs.Tensor, image: Image) -> gs.Tensor:
+    mean, std = np.array(image.mean), np.array(image.std)
+    scaled = ops("Mul", channels_last, 1 / (image.divide * std))
+    return ops("Sub", scaled, mean / std) if mean.any() else scaled
+
+
+def assemble(
+    graph: gs.Graph,
+    model: Interface,
+    engine_inputs: tuple[TensorSpec, ...],
+    head: Head | None,
+    settings: Nms | None,
+) -> Interface:
+    """Finish a graph whose profile is set, and describe the result."""
+    if head:
+        attach_head(graph, model, head, settings)
+    attach_inputs(graph, model.inputs, engine_inputs)
+    return Interface(engine_inputs, set_profile(graph, engine_inputs))
+
+
+def decoder(model: Interface, head: Head, settings: Nms | None = None) -> gs.Graph:
+    """A graph from the model's outputs to `boxes` and `scores`, or with `settings` through NMS."""
+    match = match_head(head, model)
+    tensors = [gs.Variable(spec.name, np.dtype(spec.dtype)) for spec in model.outputs]
+    graph = gs.Graph(inputs=tensors, outputs=tensors, opset=OPSET)
+    ops = Ops(graph, "decode")
+    graph.outputs = list(decode.boxes_and_scores(ops, head, match))
+    _, scores_spec = set_profile(tidy(graph), model.outputs)
+    if settings:
+        graph.outputs = nms.suppress(ops, graph.outputs[0], graph.outputs[1], scores_spec, settings)
+        set_profile(tidy(graph), model.outputs)
+    return graph

@@ -1,0 +1,101 @@
+"""Greedy per-class NMS in standard operators, with fixed output shapes.
+
+TensorRT-RTX builds neither NonMaxSuppression nor plugins. A loop with a fixed count does build, can
+be captured in a CUDA graph, and is exact: each step keeps the best candidate left and strikes out
+those that it overlaps.
+"""
+
+import numpy as np
+import onnx_graphsurgeon as gs
+from onnx import TensorProto
+
+from builder.graph.edit import Ops
+from builder.recipe.schema import Nms
+from builder.tensors import TensorSpec
+
+OUTPUTS = ("num_detections", "detection_boxes", "detection_scores", "detection_classes")
+
+
+def suppress(
+    ops: Ops, boxes: gs.Tensor, scores: gs.Tensor, scores_spec: TensorSpec, settings: Nms
+) -> list[gs.Tensor]:
+    """The tensors of OUTPUTS, best first, with zeros past each image's count."""
+    boxes, scores, classes, count = _candidates(ops, boxes, scores, scores_spec, settings)
+    # Ranks are distinct, so no tie is left for TensorRT to break in its own way.
+    ranks = np.arange(count, 0, -1, dtype=np.float32)
+    standing = ops("Where", ops("Greater", scores, settings.score_threshold), ranks, 0.0)
+    kept_ranks = _greedy_loop(ops, standing, boxes, classes, settings)
+    valid = ops("Greater", kept_ranks, 0.0)
+    places = ops("Sub", float(count), ops("Max", kept_ranks, 1.0))
+    indices = ops("Cast", places, to=TensorProto.INT64)
+
+    def kept(values: gs.Tensor) -> gs.Tensor:
+        return ops("Where", valid, ops("GatherElements", values, indices, axis=1), 0.0)
+
+    return [
+        ops("Cast", ops("ReduceSum", ops.to_float(valid), [1]), to=TensorProto.INT32),
+        ops("Where", ops("Unsqueeze", valid, [2]), _rows(ops, boxes, indices), 0.0),
+        kept(scores),
+        ops("Cast", kept(classes), to=TensorProto.INT32),
+    ]
+
+
+def _rows(ops: Ops, table: gs.Tensor, indices: gs.Tensor) -> gs.Tensor:
+    return ops("GatherND", table, ops("Unsqueeze", indices, [2]), batch_dims=1)
+
+
+def _candidates(
+    ops: Ops, boxes: gs.Tensor, scores: gs.Tensor, spec: TensorSpec, settings: Nms
+) -> tuple[gs.Tensor, gs.Tensor, gs.Tensor, int]:
+    """Boxes, scores and classes (as floats) in falling order of score, and how many they are."""
+    class_count = spec.opt[2]
+    count = min(settings.max_candidates, spec.max[1])
+    if spec.min[1] < count:  # TopK's K is fixed, and a small picture has fewer boxes than that
+        padding = [0, 0, 0, 0, count - spec.min[1], 0]
+        boxes, scores = ops("Pad", boxes, padding), ops("Pad", scores, padding, -1.0)
+    best = ops("ReduceMax", scores, [2], keepdims=0)
+    top_scores, indices = ops.several(2, "TopK", best, [count], axis=1)
+    boxes, scores = _rows(ops, boxes, indices), _rows(ops, scores, indices)
+    if not settings.multi_label:
+        return boxes, top_scores, ops.to_float(ops("ArgMax", scores, axis=2, keepdims=0)), count
+    # Each of the K best (box, class) pairs belongs to one of the K best boxes.
+    count = min(settings.max_candidates, count * class_count)
+    top_scores, pairs = ops.several(2, "TopK", ops("Reshape", scores, [0, -1]), [count], axis=1)
+    indices = ops("Div", pairs, class_count)
+    classes = ops("Sub", pairs, ops("Mul", indices, class_count))
+    return _rows(ops, boxes, indices), top_scores, ops.to_float(classes), count
+
+
+def _greedy_loop(
+    ops: Ops, standing: gs.Tensor, boxes: gs.Tensor, classes: gs.Tensor, settings: Nms
+) -> gs.Tensor:
+    """The rank of the candidate kept at each step, or 0 once none is left: [batch, steps]."""
+    left, top, right, bottom = (ops("Gather", boxes, side, axis=2) for side in range(4))
+    area = ops("Mul", ops("Sub", right, left), ops("Sub", bottom, top))
+
+    outer = ops.graph
+    body = ops.graph = gs.Graph(name="nms_step", opset=outer.opset)
+    remaining = ops.variable("nms/remaining", np.float32)
+    body.inputs = [ops.variable("nms/step", np.int64), ops.variable("nms/go", np.bool_), remaining]
+    rank, index = ops.several(2, "TopK", remaining, [1], axis=1)
+
+    def with_kept(op: str, values: gs.Tensor) -> gs.Tensor:
+        return ops(op, values, ops("GatherElements", values, index, axis=1))
+
+    across = ops("Relu", ops("Sub", with_kept("Min", right), with_kept("Max", left)))
+    down = ops("Relu", ops("Sub", with_kept("Min", bottom), with_kept("Max", top)))
+    shared = ops("Mul", across, down)
+    iou = ops("Div", shared, ops("Sub", with_kept("Add", area), shared))
+    rivals = ops("And", ops("Greater", iou, settings.iou_threshold), with_kept("Equal", classes))
+    survivors = ops("Where", ops("Or", rivals, ops("Equal", remaining, rank)), 0.0, remaining)
+    # TensorRT counts the loop, instead of testing it on the host, only if this is a Constant node.
+    go_on = ops("Constant", value=ops.constant(True))
+    body.outputs = [go_on, survivors, rank]
+    go_on.dtype, survivors.dtype, rank.dtype = np.bool_, np.float32, np.float32
+    body.inputs[0].shape = body.inputs[1].shape = go_on.shape = ()
+    ops.graph = outer
+
+    steps = settings.max_detections
+    _, ranks = ops.several(2, "Loop", steps, gs.Variable.empty(), standing, body=body)
+    target = ops.concat([[steps], ops.size(standing, 0)], 0)  # inference loses a loop's shapes
+    return ops("Transpose", ops("Reshape", ranks, target), perm=[1, 0])

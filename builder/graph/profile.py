@@ -1,0 +1,59 @@
+"""Giving a graph its final input shapes, and proving that it can take them."""
+
+import math
+
+import numpy as np
+import onnx_graphsurgeon as gs
+
+from builder.errors import InputError
+from builder.graph.simplify import fold_constants
+from builder.graph.trace import ShapeError, Trace, trace
+from builder.tensors import POINTS, UNKNOWN_SIZE, TensorSpec, shapes_at
+
+LARGEST_INPUT = 2**31  # elements
+
+
+def set_profile(graph: gs.Graph, inputs: tuple[TensorSpec, ...]) -> tuple[TensorSpec, ...]:
+    """Declare the inputs, give every tensor its type, and return the outputs that follow."""
+    for tensor, spec in zip(graph.inputs, inputs, strict=True):
+        if math.prod(spec.max) > LARGEST_INPUT:
+            raise InputError(f"Input {spec} has over 2^31 elements, the limit. Use a smaller one.")
+        tensor.shape = _declared_shape(spec)
+    static = all(spec.min == spec.max for spec in inputs)
+    traces: dict[str, Trace] = {}
+    for point in ("opt",) if static else POINTS:
+        shapes = shapes_at(point, inputs)
+        try:
+            traces[point] = fold_constants(graph, shapes) if static else trace(graph, shapes)
+        except ShapeError as error:
+            given = ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items())
+            raise InputError(
+                f"The model cannot take {given}{'' if static else f', the {point} shape'}: "
+                f"{error}. Use the shape it was exported for, or export it with dynamic axes."
+            ) from error
+    for node in graph.nodes:
+        for tensor in node.outputs:
+            tensor.dtype, tensor.shape = traces["opt"][tensor].dtype, None
+    batches = [tuple(getattr(s, point)[0] for point in POINTS) for s in inputs if s.batched]
+    outputs = []
+    for tensor in graph.outputs:
+        known = [traces.get(point, traces["opt"])[tensor] for point in POINTS]
+        low, best, high = (entry.partial_shape for entry in known)
+        if not len(low) == len(best) == len(high):
+            raise InputError(
+                f"Output '{tensor.name}' has the shape {list(low)} at min and {list(high)} at max. "
+                "TensorRT needs a fixed number of dimensions: export it with Squeeze's axes set."
+            )
+        batched = bool(best) and (low[0], best[0], high[0]) in batches
+        outputs.append(TensorSpec(tensor.name, np.dtype(tensor.dtype).name, low, best, high, batched))
+        tensor.shape = _declared_shape(outputs[-1])
+    return tuple(outputs)
+
+
+def _declared_shape(spec: TensorSpec) -> list[int | str]:
+    return [
+        size
+        if isinstance(size, int) and size != UNKNOWN_SIZE
+        else ("batch" if spec.batched and axis == 0 else f"{spec.name}_{axis}")
+        for axis, size in enumerate(spec.dimensions())
+    ]

@@ -1,0 +1,75 @@
+"""Running a graph on the CPU, a sample to a core."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+import onnx_graphsurgeon as gs
+import onnxruntime as ort
+from numpy.typing import NDArray
+
+from builder.errors import InputError
+from builder.graph.files import to_proto
+
+Tensors = dict[str, NDArray]
+T = TypeVar("T")
+R = TypeVar("R")
+
+CORES = len(os.sched_getaffinity(0))
+WORKERS = min(CORES, 8)  # each holds one sample's activations
+_SILENT = 4
+
+
+class Session:
+    def __init__(self, graph: gs.Graph, threads: int = CORES // WORKERS) -> None:
+        model, weights = to_proto(graph)
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = _SILENT
+        options.enable_mem_pattern = False
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # Otherwise Q/DQ pairs become integer kernels whose rounding is not TensorRT's.
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
+        arrays = [np.ascontiguousarray(values) for values in weights.values()]
+        values = [ort.OrtValue.ortvalue_from_numpy(array) for array in arrays]
+        if values:
+            options.add_external_initializers(list(weights), values)
+        try:
+            self._session = ort.InferenceSession(
+                model.SerializeToString(), options, providers=["CPUExecutionProvider"]
+            )
+        except Exception as error:  # ONNX Runtime's errors share no narrower base
+            raise _cannot_run(error) from error
+        self._weights = arrays, values  # the session may read them in place
+        self.inputs = [tensor.name for tensor in graph.inputs]
+        self.outputs = [tensor.name for tensor in graph.outputs]
+
+    def __call__(self, feeds: Tensors) -> Tensors:
+        try:
+            results = self._session.run(self.outputs, {name: feeds[name] for name in self.inputs})
+        except Exception as error:
+            raise _cannot_run(error) from error
+        return dict(zip(self.outputs, results, strict=True))
+
+
+def _cannot_run(error: Exception) -> InputError:
+    cause = " ".join(str(error).split()).rpartition(" : ")[2]
+    return InputError(f"ONNX Runtime cannot run the model: {cause:.600}")
+
+
+def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Results in order, with only a few held at a time. Decoding overlaps inference for free."""
+    pending: deque[Future[R]] = deque()
+    with ThreadPoolExecutor(WORKERS) as pool:
+        try:
+            for item in items:
+                pending.append(pool.submit(work, item))
+                if len(pending) > WORKERS + 1:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
