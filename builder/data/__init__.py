@@ -1,0 +1,1 @@
+"""Samples, their pre-processing and their labels."""
