@@ -123,7 +123,9 @@ def _from_anchors(ops: Ops, head: Head, grid: Grid) -> Anchored:
     table = _by_cell(ops, grid, grid.tensors[0], len(anchors), 5 + classes)
     offsets, growth, objectness, class_values = ops.split(table, [2, 2, 1, classes], 3)
     origins = ops("Sub", _cells(ops, grid), (scale - 1) / 2)
-    centres = ops("Mul", ops("Add", ops("Mul", squash(offsets), scale), origins), float(level.stride))
+    centres = ops(
+        "Mul", ops("Add", ops("Mul", squash(offsets), scale), origins), float(level.stride)
+    )
     if new_coords or head.type == "yolov5":
         root = squash(growth)
         sizes = ops("Mul", ops("Mul", root, root), 4 * anchors)

@@ -92,7 +92,7 @@ def producer(tensor: gs.Tensor) -> gs.Node | None:
 
 def captured_by(node: gs.Node) -> list[gs.Tensor]:
     """The outer tensors that the branches or body of a node read."""
-    found = {}
+    found: dict[str, gs.Tensor] = {}
     for inner in node.subgraphs():
         own = {t.name for t in inner.inputs} | {t.name for n in inner.nodes for t in n.outputs}
         used = [*(t for n in inner.nodes for t in sources(n)), *inner.outputs]

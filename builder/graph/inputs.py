@@ -14,10 +14,8 @@ from builder.tensors import Shape, TensorSpec, bounds, in_layout
 _COLOUR_COUNTS = (1, 3, 4)
 
 
-def bind_inputs(
-    graph: gs.Graph, requests: Sequence[InputRequest], all_batched: bool
-) -> list[BoundInput]:
-    """Each input as one sample of it looks to the model. `all_batched`: the recipe sets `batch`."""
+def bind_inputs(graph: gs.Graph, requests: Sequence[InputRequest]) -> list[BoundInput]:
+    """Each input as one sample of it looks to the model."""
     entries = _entries_by_name(graph, requests)
     leading = next((t.shape[0] for t in graph.inputs if t.shape and len(t.shape) > 1), None)
     bound = []
@@ -29,7 +27,7 @@ def bind_inputs(
             batched = bool(sizes) and sizes[0] is None
         else:
             first = tensor.shape[0] if sizes else 0
-            batched = bool(sizes) and (all_batched or not _is_fixed(first) or first == leading)
+            batched = bool(sizes) and (not _is_fixed(first) or first == leading)
         if batched:
             sizes[0] = 1
         if None in sizes:
@@ -38,7 +36,9 @@ def bind_inputs(
                 f"under inputs, with [min, opt, max] where it varies. {_inventory(graph)}"
             )
         low, best, high = (tuple(bounds(size)[point] for size in sizes) for point in range(3))
-        spec = TensorSpec(tensor.name, np.dtype(tensor.dtype).name, low, best, high, batched, layout)
+        spec = TensorSpec(
+            tensor.name, np.dtype(tensor.dtype).name, low, best, high, batched, layout
+        )
         bound.append(BoundInput(spec, entry))
     return bound
 

@@ -45,7 +45,9 @@ def set_profile(graph: gs.Graph, inputs: tuple[TensorSpec, ...]) -> tuple[Tensor
                 "TensorRT needs a fixed number of dimensions: export it with Squeeze's axes set."
             )
         batched = bool(best) and (low[0], best[0], high[0]) in batches
-        outputs.append(TensorSpec(tensor.name, np.dtype(tensor.dtype).name, low, best, high, batched))
+        outputs.append(
+            TensorSpec(tensor.name, np.dtype(tensor.dtype).name, low, best, high, batched)
+        )
         tensor.shape = _declared_shape(outputs[-1])
     return tuple(outputs)
 

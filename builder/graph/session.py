@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from builder.errors import InputError
 from builder.graph.files import to_proto
+from builder.graph.mish import spell_out_mish
 
 Tensors = dict[str, NDArray]
 T = TypeVar("T")
@@ -24,10 +25,15 @@ _SILENT = 4
 
 
 class Session:
-    def __init__(self, graph: gs.Graph, threads: int = CORES // WORKERS) -> None:
+    def __init__(self, graph: gs.Graph, pooled: bool = True) -> None:
+        """A pool keeps memory for the next run, which suits one session but not hundreds."""
+        if any(node.op == "Mish" for node in graph.nodes):
+            graph = graph.copy()
+            spell_out_mish(graph)  # ONNX Runtime's own is four times slower
         model, weights = to_proto(graph)
         options = ort.SessionOptions()
-        options.intra_op_num_threads = threads
+        options.intra_op_num_threads = CORES // WORKERS if pooled else 1
+        options.enable_cpu_mem_arena = pooled
         options.log_severity_level = _SILENT
         options.enable_mem_pattern = False
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")

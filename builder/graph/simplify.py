@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx_graphsurgeon as gs
+from onnx import helper
 
 from builder.graph.edit import Ops, exposed, producer, replace_uses, tidy
 from builder.graph.trace import Trace, trace
@@ -25,9 +26,14 @@ def fold_constants(graph: gs.Graph, static_shapes: dict[str, Shape]) -> Trace:
 
 
 def remove_no_ops(graph: gs.Graph) -> None:
-    kept = exposed(graph)
+    kept, traced = exposed(graph), trace(graph, {})
     for node in graph.nodes:
-        if node.op in ("Identity", "Dropout") and node.outputs[0].name not in kept:
+        if node.op == "CastLike" and (dtype := traced[node.inputs[1]].dtype):
+            node.op, node.attrs = "Cast", {"to": helper.np_dtype_to_tensor_dtype(dtype)}
+            del node.inputs[1]
+        source = traced[node.inputs[0]].type.tensor_type if node.inputs else None
+        same_type = node.op == "Cast" and source and node.attrs["to"] == source.elem_type
+        if (same_type or node.op in ("Identity", "Dropout")) and node.outputs[0].name not in kept:
             replace_uses(node.outputs[0], node.inputs[0])
     tidy(graph)
 

@@ -150,7 +150,8 @@ def _check_what_onnx_does_not(
         if first[1] != channels:
             refuse(f"it needs {channels} channels")
     if node.op == "Gemm" and (matrix := shapes[1]):
-        if first[1 - node.attrs.get("transA", 0)] != matrix[node.attrs.get("transB", 0)]:
+        inner = first[1 - node.attrs.get("transA", 0)]
+        if inner != matrix[node.attrs.get("transB", 0)]:
             refuse("the inner dimensions differ")
     if node.op in ("Conv", "MaxPool", "AveragePool"):
         sizes = [d.dim_value for d in result.type.tensor_type.shape.dim if d.HasField("dim_value")]

@@ -11,7 +11,11 @@ from builder.recipe.files import find_recipe, read_recipe
 
 MOST_ANCESTORS = 64
 # What describes one particular file, and so cannot be inherited past a change of that file.
-TIED_KEYS = {"model": ("path", ("url", "sha256")), "calibrator": ("data", ("sha256",))}
+TIED_KEYS = {
+    "model": ("path", ("url", "sha256")),
+    "calibrator": ("data", ("sha256",)),
+    "validation": ("data", ("labels",)),
+}
 
 
 def read_with_parents(path: Path) -> dict[str, Any]:
@@ -25,9 +29,9 @@ def extend(parent: dict[str, Any], child: dict[str, Any]) -> dict[str, Any]:
     merged = _merge(parent, child)
     for section, (location, tied) in TIED_KEYS.items():
         inherited, own = parent.get(section), child.get(section)
-        if isinstance(inherited, dict) and isinstance(own, dict):
-            if inherited.get(location) not in (None, merged[section].get(location)):
-                merged[section] |= {key: own.get(key) for key in tied}
+        both = isinstance(inherited, dict) and isinstance(own, dict)
+        if both and parent[section].get(location) not in (None, merged[section].get(location)):
+            merged[section] |= {key: child[section].get(key) for key in tied}
     inherited, own = parent.get("inputs"), child.get("inputs")
     if own and _is_list_of_sections(inherited) and _is_list_of_sections(own):
         merged["inputs"] = _merge_inputs(parent["inputs"], own)

@@ -37,7 +37,7 @@ def types_along(key: str) -> list[Any]:
     for depth, part in enumerate(parts):
         where = ".".join(parts[:depth])
         options = alternatives(kinds[-1])
-        record = next((kind for kind in options if dataclasses.is_dataclass(kind)), None)
+        record: Any = next((kind for kind in options if dataclasses.is_dataclass(kind)), None)
         sequence = next((kind for kind in options if typing.get_origin(kind) is tuple), None)
         if record is not None:
             if part not in field_types(record):

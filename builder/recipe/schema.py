@@ -79,6 +79,9 @@ class Layers:
     fp32: tuple[str, ...] = ()
     fp16: tuple[str, ...] = ()
 
+    def __add__(self, other: "Layers") -> "Layers":
+        return Layers(self.fp32 + other.fp32, self.fp16 + other.fp16)
+
 
 @dataclass(frozen=True)
 class Calibrator:
@@ -86,7 +89,7 @@ class Calibrator:
     percentile: float = 99.999
     data: str | None = None
     sha256: str | None = None
-    samples: int = 512
+    samples: int | None = None  # 512, or 16 for a stand-in
     device: Literal["auto", "cpu", "cuda"] = "auto"
 
 

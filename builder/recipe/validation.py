@@ -1,5 +1,6 @@
 """Rules that a recipe must meet beyond its types, all checked before any file is opened."""
 
+import itertools
 import math
 import re
 
@@ -70,7 +71,9 @@ def _validate_image(key: str, image: Image) -> None:
     for name, values in ("mean", image.mean), ("std", image.std), ("divide", image.divide):
         numbers = values if isinstance(values, tuple) else (values,)
         fits = len(numbers) in (1, channels) and all(map(math.isfinite, numbers))
-        _require(fits, f"{key}.{name}", values, f"one number, or one for each of {channels} colours")
+        _require(
+            fits, f"{key}.{name}", values, f"one number, or one for each of {channels} colours"
+        )
         _require(name == "mean" or min(numbers) > 0, f"{key}.{name}", values, "above 0")
     _require(0 <= image.pad <= 255, f"{key}.pad", image.pad, "a grey from 0 to 255")
     fraction = image.crop_fraction
@@ -115,7 +118,7 @@ def _validate_anchor_order(levels: tuple[Level, ...]) -> None:
         return [width * height for width, height in zip(sizes[::2], sizes[1::2], strict=True)]
 
     ordered = sorted(levels, key=lambda level: level.stride)
-    for fine, coarse in zip(ordered, ordered[1:], strict=False):
+    for fine, coarse in itertools.pairwise(ordered):
         if min(areas(fine)) > min(areas(coarse)) and max(areas(fine)) > max(areas(coarse)):
             raise InputError(
                 f"head.levels gives stride {fine.stride} larger anchors than stride "
@@ -135,7 +138,7 @@ def _validate_nms(nms: Nms) -> None:
 def _validate_data(recipe: Recipe) -> None:
     calibrator, validation = recipe.calibrator, recipe.validation
     for key, count in ("calibrator", calibrator.samples), ("validation", validation.samples):
-        _require(count >= 1, f"{key}.samples", count, "1 or more")
+        _require(count is None or count >= 1, f"{key}.samples", count, "1 or more")
     percentile = calibrator.percentile
     _require(50 <= percentile <= 100, "calibrator.percentile", percentile, "from 50 to 100")
     drop = validation.max_drop

@@ -14,7 +14,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from builder.progress import log
 from builder.records import from_plain, to_plain
-from builder.store.atomic import remove, remove_leftovers, scratch_beside
+from builder.store.atomic import remove, remove_leftovers, scratch_beside, write_atomically
 from builder.store.digests import FileDigests, digest_of
 from builder.store.locks import locked
 from builder.store.versions import code_versions
@@ -57,6 +57,17 @@ def identity(value: Any) -> Any:
     return value
 
 
+def version_free(step: T) -> T:
+    """Mark a step whose result no upgrade can change, so that none makes it run again."""
+    step.version_free = True  # type: ignore[attr-defined]
+    return step
+
+
+def _sealed(inputs: Any, files: dict[str, str], result: Any) -> str:
+    record = {"inputs": inputs, "files": files, "result": to_plain(result)}
+    return json.dumps(record | {"seal": digest_of(record)}, indent=1)
+
+
 def read_record(folder: Path) -> dict[str, Any] | None:
     with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
         record = json.loads((folder / RECORD).read_text())
@@ -75,7 +86,7 @@ class Store(ExitStack):
 
     def __init__(self, root: Path, read_only: bool = False) -> None:
         super().__init__()
-        self.root = root
+        self.root, self.read_only = root, read_only
         self.digests = FileDigests(root / "digests", remember=not read_only)
         self.seconds: dict[str, float] = {}  # of the steps that ran
         self._versions = code_versions(self.digests)
@@ -95,11 +106,25 @@ class Store(ExitStack):
             os.utime(folder)
         return entry
 
+    def recall(
+        self, step: Callable[Concatenate[Path, P], R], *args: P.args, **kwargs: P.kwargs
+    ) -> R:
+        """The result of a step that is no part of the build, only slow to look up."""
+        folder, inputs = self.locate(step, *args, **kwargs)
+        if entry := self.open(step, folder):
+            return entry.result
+        result = step(folder, *args, **kwargs)
+        if not self.read_only:
+            with suppress(OSError):
+                write_atomically(folder / RECORD, _sealed(inputs, {}, result), sync=False)
+        return result
+
     def locate(self, step: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[Path, Any]:
         """Where a step's entry belongs, and the readable form of all that decides so."""
         arguments = inspect.signature(step).bind(None, *args, **kwargs).arguments
         inputs = identity(dict(list(arguments.items())[1:]))
-        inputs |= {"step": step.__name__, "versions": self._versions}
+        versions = {} if hasattr(step, "version_free") else self._versions
+        inputs |= {"step": step.__name__, "versions": versions}
         return self.root / "steps" / step.__name__ / digest_of(inputs), inputs
 
     def open(self, step: Callable[..., R], folder: Path) -> Entry[R] | None:
@@ -130,8 +155,7 @@ class Store(ExitStack):
             paths = sorted(path for path in scratch.rglob("*") if path.is_file())
             names = [path.relative_to(scratch).as_posix() for path in paths]
             files = dict(zip(names, self.digests.of(paths), strict=True))
-            record = {"inputs": inputs, "files": files, "result": to_plain(result)}
-            (scratch / RECORD).write_text(json.dumps(record | {"seal": digest_of(record)}, indent=1))
+            (scratch / RECORD).write_text(_sealed(inputs, files, result))
             scratch.rename(folder)
         elapsed = time.perf_counter() - started
         self.seconds[name] = self.seconds.get(name, 0) + elapsed

@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,11 @@ _COARSE_TICK_NS = 2_000_000_000
 
 
 def digest_of(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+    return hash_text(json.dumps(value, sort_keys=True))
+
+
+def hash_text(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
 
 
 def hash_file(path: Path | str) -> str:
@@ -68,3 +73,11 @@ def _wait_out_tick(changed_ns: int) -> bool:
         return False
     time.sleep(max(remaining, 0) / 1e9)
     return True
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    """A file of the user's, known to a key by its content alone."""
+
+    path: Path
+    identity: str

@@ -1,0 +1,89 @@
+"""Pre-processing: the one way a picture becomes an input, in every step and at run time."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from builder.errors import InputError
+from builder.recipe.schema import Image
+from builder.tensors import TensorSpec
+
+_INTERPOLATIONS = {"linear": cv2.INTER_LINEAR, "cubic": cv2.INTER_CUBIC, "area": cv2.INTER_AREA}
+
+cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a picture lies in the input once resized. A crop starts outside it."""
+
+    picture: tuple[int, int]  # width, height, as are the others
+    resized: tuple[int, int]
+    offset: tuple[int, int]
+
+    def to_picture(self, corners: NDArray) -> NDArray:
+        """Boxes in the input's pixels, as boxes in the picture's, clipped to it."""
+        limits = np.array(self.picture * 2, np.float32)
+        scale = limits / np.array(self.resized * 2, np.float32)
+        return np.clip((corners - np.array(self.offset * 2, np.float32)) * scale, 0, limits)
+
+
+def decode_image(content: bytes, name: str) -> NDArray:
+    """Upright, 8-bit BGR pixels, whatever the file's own depth and channels."""
+    try:
+        pixels = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR)
+    except cv2.error:
+        pixels = None
+    if pixels is None:
+        lfs = content.startswith(b"version https://git-lfs")
+        cause = "a Git LFS pointer. Run git lfs pull" if lfs else "corrupt. Replace or remove it"
+        raise InputError(f"Cannot decode the image {name}: it is {cause}.")
+    return pixels
+
+
+def place(image: Image, picture: tuple[int, int], target: tuple[int, int]) -> Placement:
+    """Sizes are (width, height)."""
+    if image.resize == "stretch":
+        return Placement(picture, target, (0, 0))
+    ratios = target[0] / picture[0], target[1] / picture[1]
+    scale = min(ratios) if image.resize == "letterbox" else max(ratios) / image.crop_fraction
+    width, height = (max(round(side * scale), 1) for side in picture)
+    offset = int((target[0] - width) / 2), int((target[1] - height) / 2)
+    return Placement(picture, (width, height), offset)
+
+
+def fit(pixels: NDArray, image: Image, size: tuple[int, int]) -> tuple[NDArray, Placement]:
+    """BGR pixels at the input's `size` (height, width) and in its colours: still uint8, HWC."""
+    height, width = size
+    placement = place(image, (pixels.shape[1], pixels.shape[0]), (width, height))
+    fitted = cv2.resize(
+        pixels, placement.resized, interpolation=_INTERPOLATIONS[image.interpolation]
+    )
+    left, top = placement.offset
+    if image.resize == "crop":
+        fitted = fitted[-top : height - top, -left : width - left]
+    elif image.resize == "letterbox":
+        margins = top, height - top - fitted.shape[0], left, width - left - fitted.shape[1]
+        fitted = cv2.copyMakeBorder(fitted, *margins, cv2.BORDER_CONSTANT, value=(image.pad,) * 3)
+    if image.color != "bgr":
+        code = cv2.COLOR_BGR2RGB if image.color == "rgb" else cv2.COLOR_BGR2GRAY
+        fitted = cv2.cvtColor(fitted, code)
+    return fitted.reshape(height, width, -1), placement
+
+
+def to_input(fitted: NDArray, spec: TensorSpec) -> NDArray:
+    """One fitted picture as one sample of the input, without a batch axis."""
+    image = spec.image
+    assert image is not None
+    arranged = fitted.transpose(2, 0, 1) if spec.layout == "nchw" else fitted
+    values = np.ascontiguousarray(arranged, dtype=spec.dtype)
+    if spec.dtype == "float32":
+        per_channel = (-1, 1, 1) if spec.layout == "nchw" else (-1,)
+        mean, std = (np.array(n, np.float32).reshape(per_channel) for n in (image.mean, image.std))
+        values /= np.float32(image.divide)
+        if mean.any() or (std != 1).any():
+            values -= mean
+            values /= std
+    return values

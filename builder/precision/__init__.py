@@ -1,0 +1,1 @@
+"""Statistics, ranges, layer choice, casts and Q/DQ."""

@@ -1,0 +1,74 @@
+"""Running a lowered model beside the float one."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import onnx_graphsurgeon as gs
+
+from builder.data.feeds import Group, groups, load_feed
+from builder.data.samples import Samples
+from builder.graph.session import Session, Tensors, in_parallel
+from builder.precision.decisions import Decisions
+from builder.precision.lowering import lower
+from builder.precision.simulation import simulate
+from builder.quality.classes import ClassJudge
+from builder.quality.detections import DetectionJudge
+from builder.quality.judge import Judge, Tally, add
+from builder.quality.outputs import OutputJudge
+from builder.recipe.schema import Head
+from builder.tensors import Interface, TensorSpec
+
+
+def judge_for(model: Interface, head: Head | None) -> Judge:
+    if head:
+        return DetectionJudge(model, head)
+    (output, *others) = model.outputs
+    sizes = output.opt[1:]
+    one_row = output.batched and bool(sizes) and max(sizes) == np.prod(sizes) > 1
+    looks_at_picture = any(spec.image for spec in model.inputs)
+    if one_row and looks_at_picture and not others and output.dtype == "float32":
+        return ClassJudge()
+    return OutputJudge()
+
+
+def simulated(graph: gs.Graph, decisions: Decisions) -> gs.Graph:
+    """A copy of the float graph that computes what its engine will."""
+    copy = graph.copy()
+    lower(copy, decisions)
+    return simulate(copy)
+
+
+def total(tallies: Sequence[Tally]) -> Tally:
+    return reduce(add, tallies, {})
+
+
+class Comparison:
+    """The float model's answers on a few samples, for any number of variants to be held against."""
+
+    def __init__(
+        self, graph: gs.Graph, inputs: Sequence[TensorSpec], judge: Judge, samples: Samples
+    ) -> None:
+        self.graph, self.inputs, self.judge = graph, inputs, judge
+        self.groups: list[Group] = list(groups(samples, inputs))
+        run = Session(graph)
+        self.references = self._each(lambda index, feeds: judge.reference(run(feeds)))
+
+    def feeds(self, index: int) -> Tensors:
+        return load_feed(self.groups[index], self.inputs).tensors
+
+    def tallies(self, decisions: Decisions) -> list[Tally]:
+        run = Session(simulated(self.graph, decisions))
+        return self._each(lambda i, feeds: self.judge.compare(self.references[i], run(feeds)))
+
+    def worst_first(self, decisions: Decisions) -> tuple[float, list[int]]:
+        """The drop over all samples, and their indices from the most harmed to the least."""
+        tallies, drop = self.tallies(decisions), self.judge.drop
+        return drop(total(tallies)), sorted(range(len(tallies)), key=lambda i: -drop(tallies[i]))
+
+    def drop(self, decisions: Decisions) -> float:
+        return self.judge.drop(total(self.tallies(decisions)))
+
+    def _each(self, work: Callable[[int, Tensors], Any]) -> list[Any]:
+        return list(in_parallel(lambda i: work(i, self.feeds(i)), range(len(self.groups))))

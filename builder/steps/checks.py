@@ -1,0 +1,99 @@
+"""Measuring how far the lowered graph, and the engine, are from the parsed model."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from builder.backend.cuda import Gpu
+from builder.backend.toolchain import Toolchain
+from builder.data.labels import Labels
+from builder.data.samples import Samples
+from builder.manifest import LOG, RUNTIME_CACHE, Latency
+from builder.quality.measurement import Measurement
+from builder.recipe.schema import Head, Nms
+from builder.steps.engine import Lowering
+from builder.steps.model import FloatModel, open_model
+from builder.store.cache import Entry
+from builder.store.digests import SourceFile
+from builder.tensors import Interface, TensorSpec, shapes_at
+
+_BLAMED = 5
+_BLAME_SAMPLES = 8
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What a variant is held against."""
+
+    parsed: Entry[FloatModel]
+    inputs: tuple[TensorSpec, ...]
+    head: Head | None
+    samples: Samples
+    finite_only: bool
+
+
+def check(
+    folder: Path, trial: Trial, model: Entry[FloatModel], lowering: Lowering, labels: Labels | None
+) -> Measurement:
+    from builder.precision.decisions import decide
+    from builder.quality.comparison import simulated
+    from builder.quality.graph_check import check_graph
+
+    graph, interface = open_model(model, trial.inputs)
+    lowered = simulated(graph, decide(graph, lowering.precision, lowering.kept, lowering.ranges))
+    del graph
+    reference = None if trial.finite_only else open_model(trial.parsed, trial.inputs)[0]
+    return check_graph(lowered, reference, interface, trial.head, trial.samples, labels)
+
+
+def blame(
+    folder: Path, trial: Trial, model: Entry[FloatModel], lowering: Lowering
+) -> tuple[str, ...]:
+    from builder.graph.trace import trace
+    from builder.precision.decisions import decide
+    from builder.precision.layers import weighted_layers
+    from builder.precision.sensitivity import OVERFLOW, scan
+    from builder.quality.comparison import Comparison, judge_for
+
+    graph, interface = open_model(model, trial.inputs)
+    judge = judge_for(interface, trial.head)
+    comparison = Comparison(graph, trial.inputs, judge, trial.samples.first(_BLAME_SAMPLES))
+    decisions = decide(graph, lowering.precision, lowering.kept, lowering.ranges)
+    layers = weighted_layers(graph, trace(graph, shapes_at("opt", trial.inputs)))
+    suspects = scan(comparison, decisions, layers, comparison.worst_first(decisions)[1])
+    whole = sum(suspect.damage for suspect in suspects)
+    return tuple(
+        f"{s.layer} ({'not finite' if s.damage == OVERFLOW else format(s.damage / whole, '.0%')})"
+        for s in sorted(suspects, key=lambda suspect: -suspect.damage)[:_BLAMED]
+        if s.damage > whole / 100
+    )
+
+
+def check_engine(
+    folder: Path,
+    trial: Trial,
+    nms: Nms,
+    plan: SourceFile,
+    tensors: Interface,
+    loaded: Entry[Latency],
+    toolchain: Toolchain,
+    gpu: Gpu,
+) -> Measurement:
+    from builder.backend.child import in_child
+    from builder.backend.gpus import claim_gpu
+
+    arguments = trial, nms, plan.path, tensors, loaded.folder / RUNTIME_CACHE, toolchain
+    with claim_gpu(gpu) as device:
+        return in_child(folder / LOG, device, _check_engine, *arguments)
+
+
+def _check_engine(
+    trial: Trial, nms: Nms, plan: Path, tensors: Interface, kernels: Path, toolchain: Toolchain
+) -> Measurement:
+    from builder.quality import engine_check
+    from builder.runtime.engine import Engine
+
+    engine = Engine(plan, toolchain.module, tensors, kernels)
+    reference, model = open_model(trial.parsed, trial.inputs)
+    return engine_check.check_engine(
+        engine, reference, model, trial.head, nms, trial.samples, trial.finite_only
+    )

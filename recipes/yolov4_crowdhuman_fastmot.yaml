@@ -1,0 +1,5 @@
+# FastMOT's model (see yolov4_crowdhuman) with the outputs of FastMOT's own plugin, for its
+# detector.py to read unchanged.
+defaults: [yolov4_crowdhuman, _self_]
+head:
+  format: fastmot
