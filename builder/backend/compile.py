@@ -28,7 +28,7 @@ def compile_plan(
     if not parser.parse_from_file(str(model)):
         error = parser.get_error(0)
         raise InputError(
-            f"{toolchain} cannot take node '{error.node_name}' ({error.node_operator}): "
+            f"{toolchain} cannot take node '{error.node_name()}' ({error.node_operator()}): "
             f"{error.desc():.400}"
         )
     config = builder.create_builder_config()

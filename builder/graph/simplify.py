@@ -38,6 +38,17 @@ def remove_no_ops(graph: gs.Graph) -> None:
     tidy(graph)
 
 
+def spell_out_slice_axes(graph: gs.Graph) -> None:
+    """Where axes are left out, TensorRT insists that every axis is sliced. ONNX does not."""
+    ops = Ops(graph, "slice")
+    for node in graph.nodes:
+        if node.op == "Slice" and isinstance(starts := node.inputs[1], gs.Constant):
+            given = [*node.inputs, gs.Variable.empty()]
+            if not given[3].name:
+                axes = ops.constant(np.arange(starts.values.size, dtype=starts.dtype))
+                node.inputs = [*given[:3], axes, *node.inputs[4:]]
+
+
 def fold_batch_norm(graph: gs.Graph) -> None:
     """The convolution takes over the normalization's output, whose name calibration caches use."""
     ops, kept = Ops(graph, "fold"), exposed(graph)

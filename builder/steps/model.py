@@ -56,11 +56,12 @@ def parse(
 def rewrite(folder: Path, parsed: Entry[FloatModel]) -> FloatModel:
     from builder.graph.files import load, save
     from builder.graph.mish import recognize_mish
-    from builder.graph.simplify import fold_batch_norm
+    from builder.graph.simplify import fold_batch_norm, spell_out_slice_axes
 
     graph = load(parsed.folder)
     fold_batch_norm(graph)
     recognize_mish(graph)
+    spell_out_slice_axes(graph)
     save(graph, folder)
     return parsed.result
 

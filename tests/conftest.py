@@ -1,0 +1,80 @@
+import os
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from builder.backend.cuda import visible_gpus
+from builder.cli.main import main
+from tests.support import Run
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=25,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not visible_gpus():
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch, request):
+    """An empty working directory, on a machine with no GPU unless the test is marked for one."""
+    monkeypatch.chdir(tmp_path)
+    if not request.node.get_closest_marker("gpu"):
+        monkeypatch.setattr("builder.backend.toolchain.visible_gpus", tuple)
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    return tmp_path
+
+
+@pytest.fixture
+def data():
+    folder = os.environ.get("BUILDER_TEST_DATA")
+    if not folder:
+        pytest.skip("BUILDER_TEST_DATA is not set")
+    return Path(folder)
+
+
+@pytest.fixture
+def cli(capsys):
+    def run(*words):
+        capsys.readouterr()
+        try:
+            status = main([str(word) for word in words])
+        except SystemExit as stop:
+            status = stop.code
+        return Run(status, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def server(tmp_path):
+    """Serves its `folder` on loopback, and records what was asked for."""
+
+    class Handler(SimpleHTTPRequestHandler):
+        def log_request(self, *_):
+            served.requests.append(self.path)
+
+        def log_message(self, *_):
+            pass
+
+    folder = tmp_path / "served"
+    folder.mkdir()
+    served = ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder))
+    served.folder, served.requests = folder, []
+    served.url = f"http://127.0.0.1:{served.server_port}"
+    threading.Thread(target=served.serve_forever, args=(0.01,), daemon=True).start()
+    yield served
+    served.shutdown()
+    served.server_close()
