@@ -28,9 +28,11 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(autouse=True)
-def project(tmp_path, monkeypatch, request):
+def project(tmp_path, tmp_path_factory, monkeypatch, request):
     """An empty working directory, on a machine with no GPU unless the test is marked for one."""
     monkeypatch.chdir(tmp_path)
+    # GPU locks live here, and workers need not queue for them: no test asserts a time.
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path_factory.getbasetemp()))
     if not request.node.get_closest_marker("gpu"):
         monkeypatch.setattr("builder.backend.toolchain.visible_gpus", tuple)
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")

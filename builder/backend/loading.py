@@ -53,4 +53,5 @@ class LoadedPlan:
         return {"FLOAT": "float32", "HALF": "float16"}.get(name, name.lower())
 
     def kernels(self) -> bytes | None:
-        return None if self._kernels is None else bytes(self._kernels.serialize())
+        serialized = None if self._kernels is None else self._kernels.serialize()
+        return None if serialized is None else bytes(serialized)

@@ -99,6 +99,11 @@ class Engine:
                 times.append((time.perf_counter() - started) * 1000 / launches)
         return times
 
+    def kernels(self) -> bytes | None:
+        """TensorRT-RTX's runtime cache, with which the next load generates no kernels."""
+        with self._lock, self.device.current():
+            return self.plan.kernels()
+
     def _bind(self, spec: TensorSpec) -> Binding:
         if min(spec.max, default=1) < 0:
             raise InputError(f"The size of {spec} depends on the data, which this runtime lacks.")

@@ -96,6 +96,6 @@ def _load(folder: Path, plan: Path, tensors: Interface, toolchain: Toolchain, gp
     engine = Engine(plan, toolchain.module, tensors)
     engine.run(load_feed(next(groups(Samples.generate(1), tensors.inputs)), tensors.inputs).tensors)
     milliseconds = statistics.median(engine.time(launches=20, repeats=7))
-    if kernels := engine.plan.kernels():
+    if kernels := engine.kernels():
         (folder / RUNTIME_CACHE).write_bytes(kernels)
     return Latency(round(milliseconds, 4), gpu.name, engine.uses_cuda_graph)
