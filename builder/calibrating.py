@@ -1,5 +1,6 @@
 """Where a quantized build's ranges come from: a calibration file, or samples."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from builder.backend.toolchain import Toolchain, first_gpu
@@ -12,7 +13,7 @@ from builder.recipe.schema import Head, Layers, Recipe
 from builder.records import to_json, to_plain
 from builder.sources import ModelSource
 from builder.steps.model import FloatModel
-from builder.steps.precision import Accelerator, Choice, choose, observe, recover
+from builder.steps.precision import Accelerator, Choice, Coverage, adopt, choose, observe, recover
 from builder.store.atomic import write_atomically
 from builder.store.cache import Entry, Store
 from builder.store.digests import digest_of
@@ -45,7 +46,9 @@ def calibrate(
     recovery = digest_of(to_plain([subject.head, subject.pins, recipe.validation.max_drop]))[:16]
     stored = _stored(store, recipe, data)
     if stored and stored.made_from is None:
-        return Calibrated(stored)
+        return Calibrated(
+            store.run(adopt, subject.model, subject.inputs, stored).derive(_covering(recipe))
+        )
     stale = _differences(stored.made_from.basis, basis) if stored and stored.made_from else None
     if stored and (origin := stored.made_from) and not stale:
         samples = data.calibration(fetch=False)
@@ -75,6 +78,22 @@ def calibrate(
     is_new = bool(recipe.cache.calibration) and "precision" not in (stale or ())
     calibration = Calibration(made_from=origin, kept=choice.kept, ranges=ranges)
     return Calibrated(calibration, choice.damages, is_new and not recipe.standin)
+
+
+def _covering(recipe: Recipe) -> Callable[[Coverage], Calibration]:
+    def accept(coverage: Coverage) -> Calibration:
+        file, found = recipe.cache.calibration, len(coverage.ranges)
+        needed = found + len(coverage.missing)
+        counts = f"{file} covers {found} of the {needed} tensors that need a range"
+        if not found:
+            raise InputError(
+                f"{counts}, such as {listing(coverage.missing, 3)}: it was made for another model. "
+                "Remove cache.calibration, and give calibrator.data."
+            )
+        log.info("%s%s", counts, "; layers without one stay in FP16" if coverage.missing else "")
+        return Calibration(ranges=coverage.ranges)
+
+    return accept
 
 
 def keep_calibration(recipe: Recipe, calibrated: Calibrated | None) -> None:

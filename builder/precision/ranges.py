@@ -8,6 +8,9 @@ from builder.recipe.schema import Method, Precision
 
 _LEVELS = 127
 _ENTROPY_BINS = 2048
+# Rounding errors have random signs and cancel in the next layer's sums. Clipping errors all pull
+# one way, and fall on the strongest responses.
+_CLIPPING_WEIGHT = 8
 
 
 def choose_range(
@@ -30,7 +33,9 @@ def choose_range(
 def _least_squared_error(values: NDArray, counts: NDArray, largest: float) -> float:
     limits = largest * np.geomspace(1, 1 / 256, 257)[:, None]
     rounding = np.minimum(values**2, (limits / _LEVELS) ** 2 / 12)
-    errors = np.where(values > limits, (values - limits) ** 2 + rounding, rounding)
+    errors = np.where(
+        values > limits, _CLIPPING_WEIGHT * (values - limits) ** 2 + rounding, rounding
+    )
     return float(limits[np.argmin((errors * counts).sum(axis=1)), 0])
 
 

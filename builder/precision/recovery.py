@@ -13,8 +13,8 @@ from builder.recipe.schema import QUANTIZED, Layers, Precision
 # Layers are chosen on other samples than the check's, so aim this far inside its limit.
 _MARGIN = 0.5  # of damage
 _NEGLIGIBLE = 0.02  # of the limit's damage
-_CHEAP_SHARE = 0.18  # of all MACs
-_CHEAP_RETURN = 1.5  # a layer's share of the damage, over its share of the MACs
+_CHEAP_SHARE = 0.19  # of all MACs
+_CHEAP_RETURN = 0.8  # a layer's share of the damage, over its share of the MACs
 
 
 @dataclass(frozen=True)

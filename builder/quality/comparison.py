@@ -64,8 +64,9 @@ class Comparison:
 
     def worst_first(self, decisions: Decisions) -> tuple[float, list[int]]:
         """The drop over all samples, and their indices from the most harmed to the least."""
-        tallies, drop = self.tallies(decisions), self.judge.drop
-        return drop(total(tallies)), sorted(range(len(tallies)), key=lambda i: -drop(tallies[i]))
+        tallies, judge = self.tallies(decisions), self.judge
+        order = sorted(range(len(tallies)), key=lambda index: -judge.evidence(tallies[index]))
+        return judge.drop(total(tallies)), order
 
     def drop(self, decisions: Decisions) -> float:
         return self.judge.drop(total(self.tallies(decisions)))

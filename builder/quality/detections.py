@@ -75,6 +75,9 @@ class DetectionJudge(Judge):
             tally = add(tally, sums | {"energy": energy.sum() + _FAINTEST})
         return tally
 
+    def evidence(self, tally: Tally) -> float:
+        return float(tally.get("boxes", np.inf) + tally.get("scores", 0))
+
     def damage(self, tally: Tally) -> float:
         return float(sum(error**2 for error in self.details(tally).values()))
 

@@ -34,6 +34,10 @@ class Judge(ABC):
     def damage(self, tally: Tally) -> float:
         """A measure in which the errors of separate layers add up."""
 
+    def evidence(self, tally: Tally) -> float:
+        """How much one sample has to say about which layers are at fault."""
+        return self.drop(tally)
+
     def from_damage(self, damage: float) -> float:
         return float(np.sqrt(damage))
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from builder.backend.cuda import Gpu
 from builder.backend.toolchain import Toolchain
 from builder.data.samples import Samples
+from builder.precision.calibration import Calibration
 from builder.recipe.schema import Head, Layers, Method, Precision
 from builder.steps.model import FloatModel, open_model
 from builder.store.cache import Entry
@@ -26,6 +27,12 @@ class Accelerator:
 class Choice:
     kept: Layers = Layers()
     damages: dict[str, float] = field(default_factory=dict)  # by layer, where they were measured
+
+
+@dataclass(frozen=True)
+class Coverage:
+    ranges: dict[str, float]
+    missing: tuple[str, ...]
 
 
 def observe(
@@ -51,6 +58,16 @@ def choose(
         name: float(f"{choose_range(histogram, method, precision, percentile):.7g}")
         for name, histogram in load_histograms(observed.folder).items()
     }
+
+
+def adopt(
+    folder: Path, model: Entry[FloatModel], inputs: tuple[TensorSpec, ...], foreign: Calibration
+) -> Coverage:
+    from builder.precision.decisions import observable_tensors
+
+    wanted = observable_tensors(open_model(model, inputs)[0])
+    ranges = {name: foreign.ranges[name] for name in wanted if name in foreign.ranges}
+    return Coverage(ranges, tuple(name for name in wanted if name not in ranges))
 
 
 def recover(

@@ -1,6 +1,8 @@
 """The one mechanism that keys, caches and locks every step."""
 
+import ctypes
 import dataclasses
+import gc
 import inspect
 import json
 import os
@@ -23,6 +25,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 T = TypeVar("T")
 RECORD = "record.json"
+_LONG_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,13 @@ def read_record(folder: Path) -> dict[str, Any] | None:
         if record.pop("seal") == digest_of(record) and digest_of(record["inputs"]) == folder.name:
             return record
     return None
+
+
+def _release_memory() -> None:
+    """Graphs are full of reference cycles, and the C library keeps what is freed."""
+    gc.collect()
+    with suppress(AttributeError):  # only glibc has it
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def use_lock(root: Path, key: str) -> Path:
@@ -158,6 +168,8 @@ class Store(ExitStack):
             (scratch / RECORD).write_text(_sealed(inputs, files, result))
             scratch.rename(folder)
         elapsed = time.perf_counter() - started
+        if elapsed > _LONG_SECONDS:
+            _release_memory()
         self.seconds[name] = self.seconds.get(name, 0) + elapsed
         log.info("%s: %.1f s", name, elapsed)
         return Entry(name, folder, files, result)
