@@ -75,8 +75,11 @@ def detectors(peers: str) -> None:
                 row(name, label, cost, coco_ap(raw / "model.onnx", manifest), share)
         with empty_folder():
             for tool in ("modelopt", "onnxruntime") if peers else ():
-                cost = peer(peers, tool, model, 128, resize, size)
-                row(name, tool, cost, coco_ap(Path("peer.onnx"), manifest), "")
+                try:
+                    cost = peer(peers, tool, model, 128, resize, size)
+                    row(name, tool, cost, coco_ap(Path("peer.onnx"), manifest), "")
+                except RuntimeError as error:
+                    row(name, tool, f"failed: {str(error).strip().splitlines()[-1][-60:]}", "", "")
             row(name, "float32", "", coco_ap(model, manifest), "")
 
 

@@ -15,7 +15,7 @@ from builder.sources import ModelSource
 from builder.steps.model import FloatModel
 from builder.steps.precision import Accelerator, Choice, Coverage, adopt, choose, observe, recover
 from builder.store.atomic import write_atomically
-from builder.store.cache import Entry, Store
+from builder.store.cache import Entry, Store, identity
 from builder.store.digests import digest_of
 from builder.tensors import TensorSpec
 
@@ -43,8 +43,8 @@ def calibrate(
 ) -> Calibrated:
     settings, basis = recipe.calibrator, _basis(recipe, subject)
     recovering = recipe.validation.enabled and not recipe.standin
-    recovery = digest_of(to_plain([subject.head, subject.pins, recipe.validation.max_drop]))[:16]
-    stored = _stored(store, recipe, data)
+    recovery = digest_of(identity([subject.head, recipe.layers, recipe.validation.max_drop]))[:16]
+    stored = _stored(recipe)
     if stored and stored.made_from is None:
         return Calibrated(
             store.run(adopt, subject.model, subject.inputs, stored).derive(_covering(recipe))
@@ -68,11 +68,11 @@ def calibrate(
     model, inputs = subject.model, subject.inputs
     observed = store.run(observe, model, inputs, samples, _accelerator(recipe, toolchain))
     chosen = store.run(choose, observed, recipe.precision, settings.method, basis.percentile or 100)
-    ranges, choice = chosen.derive(lambda ranges: ranges), Choice()
+    ranges, choice = chosen.result, Choice()
     if recovering:
         limits = subject.pins, recipe.validation.max_drop
         arguments = model, inputs, subject.head, samples, recipe.precision, ranges, *limits
-        choice = store.run(recover, *arguments).derive(lambda choice: choice)
+        choice = store.run(recover, *arguments).result
     origin = Origin(basis, len(samples.items), samples.digest, recovery if recovering else None)
     # One file holds one precision, and trying another must not cost the committed one.
     is_new = bool(recipe.cache.calibration) and "precision" not in (stale or ())
@@ -116,21 +116,18 @@ def _basis(recipe: Recipe, subject: Subject) -> Basis:
     )
 
 
-def _stored(store: Store, recipe: Recipe, data: Datasets) -> Calibration | None:
+def _stored(recipe: Recipe) -> Calibration | None:
     if recipe.standin or not recipe.cache.calibration:
         return None
     path = local_path(recipe.cache.calibration)
-    if not path.exists():
-        return None
-    stored = read_calibration(path)
-    if stored.made_from is None:
-        data.used["cache.calibration"] = store.digests.of_one(path)
-    return stored
+    return read_calibration(path) if path.exists() else None
 
 
 def _differences(stored: Basis, wanted: Basis) -> list[str]:
     before, after = to_plain(stored), to_plain(wanted)
-    return [name for name in after if before[name] != after[name]]
+    # A plan knows no inputs until the model has been parsed.
+    unknown = () if wanted.sizes else ("sizes", "preprocessing")
+    return [name for name in after if before[name] != after[name] and name not in unknown]
 
 
 def _no_data(recipe: Recipe, stale: list[str] | None, cause: str) -> InputError:

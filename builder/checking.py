@@ -34,12 +34,12 @@ class Checker:
         store, recipe, subject = self._store, self._recipe, self._subject
         measured = self._measure(lowering)
         recoverable = lowering.precision in ("fp16", "bf16") and not recipe.standin
-        if not measured.passed and recoverable and (samples := self._data.calibration(fetch=False)):
+        if measured.failed and recoverable and (samples := self._data.calibration(fetch=False)):
             arguments = subject.model, subject.inputs, subject.head, samples, lowering.precision
             choice = store.run(recover, *arguments, {}, subject.pins, recipe.validation.max_drop)
             lowering = replace(lowering, kept=subject.pins + choice.result.kept)
             measured = self._measure(lowering)
-        if not measured.passed:
+        if measured.failed:
             culprits = store.run(blame, self.trial, subject.model, lowering).result
             raise AccuracyError(
                 f"{self._failure(f'The {recipe.precision} model', measured)} Layers to blame: "
@@ -49,7 +49,7 @@ class Checker:
 
     def passing_engine(self, entry: Entry[Measurement]) -> Measurement:
         measured = self._judged(entry)
-        if not measured.passed:
+        if measured.failed:
             raise AccuracyError(
                 f"{self._failure('The engine', measured)} Its graph passed on the CPU, so the "
                 "fault is in how this TensorRT release compiled it. Try another precision."

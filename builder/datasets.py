@@ -4,6 +4,7 @@ from functools import cached_property
 
 from builder.data.labels import Labels, find_labels
 from builder.data.samples import NoSamples, Samples, find_samples
+from builder.errors import InputError
 from builder.locations import is_url
 from builder.recipe.schema import Recipe
 from builder.store.cache import Store
@@ -16,10 +17,18 @@ _GENERATED_FOR_CHECK = 4
 class Datasets:
     """Nothing is read or fetched until a step needs it."""
 
-    def __init__(self, store: Store, recipe: Recipe) -> None:
-        self._store, self._recipe = store, recipe
+    def __init__(self, store: Store, recipe: Recipe, expected: dict[str, str]) -> None:
+        self._store, self._recipe, self._expected = store, recipe, expected
         self._fetched: Samples | None = None
         self.used: dict[str, str] = {}  # the recipe's keys, with the hash of what each held
+
+    def record(self, key: str, digest: str) -> None:
+        if self._expected.get(key, digest) != digest:
+            raise InputError(
+                f"{key} has changed since the first build: its hash was {self._expected[key]}, "
+                f"and is {digest}. Restore it, or build the recipe anew."
+            )
+        self.used[key] = digest
 
     def calibration(self, fetch: bool) -> Samples | None:
         """Without `fetch`, data that is absent or remote is no error, and gives None."""
@@ -30,7 +39,7 @@ class Datasets:
             self._fetched = self._find(location)
         found = self._fetched or self._local
         if found:
-            self.used["calibrator.data"] = found.digest
+            self.record("calibrator.data", found.digest)
         if found is None or (recipe.validation.data and not recipe.standin):
             return found
         return found.split()[0]

@@ -1,6 +1,8 @@
 """Failures that users see as a message, each with its exit status."""
 
 import difflib
+import os
+import traceback
 from collections.abc import Iterable
 
 _MOST_LISTED = 16
@@ -34,3 +36,15 @@ def choices(given: object, existing: Iterable[object]) -> str:
     nearest = difflib.get_close_matches(str(given), names, n=1)
     guess = f"Did you mean '{nearest[0]}'? " if nearest else ""
     return f"{guess}Available: {listing(names)}."
+
+
+def explain(error: Exception) -> tuple[str, int]:
+    """A failure's message and exit status."""
+    if os.environ.get("HYDRA_FULL_ERROR") == "1" or not isinstance(error, BuildError | OSError):
+        message = "".join(traceback.format_exception(error))
+    elif isinstance(error, OSError):
+        place = f": {error.filename}" if error.filename else ""
+        message = f"{error.strerror or error}{place}. Finished steps are kept for the next run."
+    else:
+        message = str(error)
+    return message, getattr(error, "exit_status", 1)

@@ -1,11 +1,9 @@
 """Running one job to an outcome, which is a value even when the job fails."""
 
-import os
 import time
-import traceback
 from dataclasses import dataclass
 
-from builder.errors import BuildError
+from builder.errors import explain
 from builder.locations import local_path
 from builder.pipeline import build
 from builder.progress import recording
@@ -25,7 +23,7 @@ class Outcome:
 
 def build_job(job: Job) -> Built:
     with recording(), Store(local_path(job.recipe.cache.dir).absolute()) as store:
-        return build(job, store)
+        return build(job, store).publish()
 
 
 def run_job(job: Job) -> Outcome:
@@ -35,15 +33,3 @@ def run_job(job: Job) -> Outcome:
     except Exception as error:
         return Outcome(job, time.perf_counter() - started, None, *explain(error))
     return Outcome(job, time.perf_counter() - started, built)
-
-
-def explain(error: Exception) -> tuple[str, int]:
-    """A failure's message and exit status."""
-    if os.environ.get("HYDRA_FULL_ERROR") == "1" or not isinstance(error, BuildError | OSError):
-        message = "".join(traceback.format_exception(error))
-    elif isinstance(error, OSError):
-        place = f": {error.filename}" if error.filename else ""
-        message = f"{error.strerror or error}{place}. Finished steps are kept for the next run."
-    else:
-        message = str(error)
-    return message, getattr(error, "exit_status", 1)

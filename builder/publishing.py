@@ -1,5 +1,6 @@
 """The output directory: its name, what goes in it, and how it appears whole or not at all."""
 
+import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,7 +10,7 @@ from builder import __version__
 from builder import manifest as names
 from builder.backend.compile import Options
 from builder.backend.toolchain import Toolchain
-from builder.calibrating import Calibrated
+from builder.calibrating import Calibrated, keep_calibration
 from builder.errors import InputError
 from builder.locations import local_path
 from builder.manifest import Checks, Latency, Manifest, read_manifest
@@ -18,10 +19,10 @@ from builder.progress import transcript
 from builder.provenance import git_state, resolved_recipe
 from builder.recipe.compose import Job
 from builder.recipe.schema import Layers, Recipe
-from builder.records import to_json, to_plain
+from builder.records import to_json
 from builder.steps.engine import FinalGraph
 from builder.store.atomic import remove_leftovers, scratch_beside, write_atomically
-from builder.store.cache import Entry, Store
+from builder.store.cache import Entry, Store, identity
 from builder.store.digests import SourceFile, digest_of, hash_text
 from builder.store.locks import locked
 from builder.store.versions import library_versions
@@ -41,6 +42,16 @@ class Built:
         return self.directory / names.ENGINE
 
 
+@dataclass(frozen=True)
+class Findings:
+    plan: SourceFile
+    sources: dict[str, str]
+    calibrated: Calibrated | None
+    kept: Layers
+    checks: Checks
+    latency: Latency | None
+
+
 class Publication:
     def __init__(
         self,
@@ -56,8 +67,9 @@ class Publication:
         self._logs: list[Path] = []
         self._kernels: Path | None = None
         classes = recipe.head.classes if recipe.head else None
-        held = [graph.files, graph.result.tensors, classes, options, toolchain]
-        self._key = digest_of(to_plain(held))[:_KEY_DIGITS]
+        self._key = digest_of(
+            identity([graph.files, graph.result.tensors, classes, options, toolchain])
+        )[:_KEY_DIGITS]
         self._mark = "-standin" if recipe.standin else ""
         name = f"{recipe.precision}-{toolchain.backend}{self._mark}-{self._key}"
         self.directory = local_path(recipe.output_dir).absolute() / job.name / name
@@ -76,35 +88,34 @@ class Publication:
             self._kernels = entry.folder / names.RUNTIME_CACHE
         return entry
 
-    def publish(
-        self,
-        plan: SourceFile,
-        sources: dict[str, str],
-        calibrated: Calibrated | None,
-        kept: Layers,
-        checks: Checks,
-        latency: Latency | None,
-    ) -> Built:
-        directory = self.directory
-        fresh = self._describe(sources, calibrated, kept, checks, latency)
+    def of(self, findings: Findings) -> "Publication":
+        self._findings = findings
+        return self
+
+    def planned(self) -> str:
+        if not self._graph:
+            return "its directory's name depends on the graph"
+        manifest = self._existing_manifest()
+        state = "up to date" if manifest and not self._damaged(manifest) else "to be published"
+        return f"{state}: {self.directory}"
+
+    def publish(self) -> Built:
+        directory, fresh = self.directory, self._describe()
+        keep_calibration(self._recipe, self._findings.calibrated)
         manifest = self._existing_manifest()
         if manifest is None or _updated(manifest, fresh) != manifest or self._damaged(manifest):
             root = local_path(self._recipe.output_dir)
+            started = time.perf_counter()
             with locked(root / ".locks" / digest_of([self._job.name, directory.name])):
                 remove_leftovers(directory)
-                manifest = self._write(fresh, plan, calibrated)
+                manifest = self._write(fresh)
+            self._store.seconds["publish"] = time.perf_counter() - started
         self._link_latest()
         return Built(directory, manifest, dict(self._store.seconds))
 
-    def _describe(
-        self,
-        sources: dict[str, str],
-        calibrated: Calibrated | None,
-        kept: Layers,
-        checks: Checks,
-        latency: Latency | None,
-    ) -> Manifest:
-        recipe, graph = self._recipe, self._graph.result
+    def _describe(self) -> Manifest:
+        recipe, graph, found = self._recipe, self._graph.result, self._findings
+        calibrated = found.calibrated
         damages = calibrated.damages if calibrated else {}
         whole = sum(damages.values()) or 1
         origin = calibrated.calibration.made_from if calibrated else None
@@ -117,7 +128,7 @@ class Publication:
             toolchain=self._toolchain,
             loaded_by=self._toolchain.loaded_by(),
             versions={"builder": __version__} | library_versions(),
-            sources=sources,
+            sources=found.sources,
             git=None,
             tensors=graph.tensors,
             head=recipe.head,
@@ -128,10 +139,10 @@ class Publication:
                 else layer
                 for layer in graph.layers
             ),
-            kept_in_float=kept,
+            kept_in_float=found.kept,
             calibration_samples=origin.samples if origin else None,
-            checks=checks,
-            latency=latency,
+            checks=found.checks,
+            latency=found.latency,
         )
 
     def _existing_manifest(self) -> Manifest | None:
@@ -152,9 +163,9 @@ class Publication:
         present = all((self.directory / name).exists() for name in wanted)
         return not (present and all(self._holds(*file) for file in manifest.files.items()))
 
-    def _write(self, fresh: Manifest, plan: SourceFile, calibrated: Calibrated | None) -> Manifest:
+    def _write(self, fresh: Manifest) -> Manifest:
         earlier = self._existing_manifest()
-        contents = self._contents(plan, calibrated)
+        contents = self._contents()
         if earlier:
             intact = {name: sha for name, sha in earlier.files.items() if self._holds(name, sha)}
             contents = {name: content for name, content in contents.items() if name not in intact}
@@ -181,13 +192,9 @@ class Publication:
                 scratch.rename(self.directory)
         return manifest
 
-    def _contents(
-        self, plan: SourceFile, calibrated: Calibrated | None
-    ) -> dict[str, SourceFile | str]:
-        graph = self._graph
-        contents: dict[str, SourceFile | str] = {
-            name: SourceFile(graph.folder / name, digest) for name, digest in graph.files.items()
-        }
+    def _contents(self) -> dict[str, SourceFile | str]:
+        graph, plan, calibrated = self._graph, self._findings.plan, self._findings.calibrated
+        contents: dict[str, SourceFile | str] = {name: graph.file(name) for name in graph.files}
         contents |= {names.ENGINE: plan, names.CONFIG: resolved_recipe(self._recipe)}
         if calibrated:
             contents[JSON_FILE] = to_json(calibrated.calibration)

@@ -72,7 +72,7 @@ def locate_model(store: Store, recipe: Recipe) -> ModelSource:
             f"{listing(_PARSERS)}. Set parser, or convert the model."
         )
     if not path.is_file():
-        _fetch(store, model, path)
+        path = _fetch(store, model, path)
     signatures = [signature(path)]
     files = [SourceFile(path, store.digests.of_one(path))]
     try:
@@ -95,7 +95,7 @@ def external_weights(folder: Path, model: SourceFile) -> tuple[str, ...]:
     return tuple(external_files(read_proto(model.path), model.path))
 
 
-def _fetch(store: Store, model: Model, path: Path) -> None:
+def _fetch(store: Store, model: Model, path: Path) -> Path:
     remedy = f"Put the model's file at {path.absolute()}, or set model.path to where it is."
     if model.url is None or path.exists():
         raise InputError(f"model.path is {path}, which is not a file. {remedy}")
@@ -103,4 +103,7 @@ def _fetch(store: Store, model: Model, path: Path) -> None:
         fetched = store.run(download, Url(model.url), model.sha256)
     except InputError as error:
         raise InputError(f"{error} Download it yourself. {remedy}") from error
+    if store.read_only:
+        return fetched.folder / DOWNLOADED
     write_atomically(path, fetched.folder / DOWNLOADED)
+    return path

@@ -41,7 +41,7 @@ def test_a_dynamic_batch_is_right_at_min_opt_and_max():
 )
 def test_the_build_checks_the_engine_itself(overrides):
     built = build("recipe=demo", *overrides)
-    assert built.manifest.checks.engine.passed
+    assert not built.manifest.checks.engine.failed
     assert built.manifest.checks.engine.drop > 0
     assert built.manifest.latency.cuda_graph
     assert build("recipe=demo", *overrides).steps == {}

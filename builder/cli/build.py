@@ -3,6 +3,7 @@
 import argparse
 
 from builder.cli.display import aligned, say
+from builder.errors import InputError
 from builder.jobs import Outcome, run_job
 from builder.provenance import resolved_recipe
 from builder.recipe.compose import Job, compose_jobs
@@ -17,13 +18,29 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.cfg:
         print("---\n".join(resolved_recipe(job.recipe) for job in jobs), end="")
         return 0
-    return max([build_and_show(job).exit_status for job in jobs])
+    launching = [word for word in arguments.overrides if is_for_hydra(word)]
+    if not arguments.multirun:
+        if launching:
+            raise InputError(f"'{launching[0]}' is for a sweep's launcher. Add -m, or remove it.")
+        outcome = run_job(jobs[0])
+        show(outcome)
+        return outcome.exit_status
+    return _sweep(jobs, launching)
 
 
-def build_and_show(job: Job) -> Outcome:
-    outcome = run_job(job)
-    show(outcome)
-    return outcome
+def _sweep(jobs: list[Job], launching: list[str]) -> int:
+    from builder.report.table import COLUMNS, rows_of, save_table
+    from builder.sweeps import run_jobs
+
+    outcomes = []
+    for outcome in run_jobs(jobs, launching):
+        show(outcome)
+        outcomes.append(outcome)
+    rows = rows_of(outcomes)
+    say("\n" + aligned([COLUMNS, *(row.cells() for row in rows)]))
+    say(f"saved as summary.json, summary.csv and report.html in {save_table(outcomes, rows)}")
+    failures = {outcome.exit_status for outcome in outcomes} - {0}
+    return 1 if len(failures) > 1 else max(failures, default=0)
 
 
 def show(outcome: Outcome) -> None:

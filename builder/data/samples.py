@@ -143,7 +143,7 @@ def _unpacked(store: Store, key: str, location: str, sha256: str | None) -> Path
                 f"{error} Put that archive anywhere, say data/samples.zip, and add "
                 f"{key}=data/samples.zip; or set {key} to a folder of your own samples."
             ) from error
-        archive = SourceFile(fetched.folder / DOWNLOADED, fetched.files[DOWNLOADED])
+        archive = fetched.file(DOWNLOADED)
     else:
         archive = SourceFile(local_path(location), store.digests.of_one(local_path(location)))
         require_digest(location, archive.identity, sha256)

@@ -22,6 +22,7 @@ R = TypeVar("R")
 CORES = len(os.sched_getaffinity(0))
 WORKERS = min(CORES, 8)  # each holds one sample's activations
 _SILENT = 4
+_WRONG_FOR_FP8 = ["ReluQuantRewrite", "ClipQuantRewrite"]  # they drop the activation before a Q
 
 
 class Session:
@@ -45,7 +46,10 @@ class Session:
             options.add_external_initializers(list(weights), values)
         try:
             self._session = ort.InferenceSession(
-                model.SerializeToString(), options, providers=["CPUExecutionProvider"]
+                model.SerializeToString(),
+                options,
+                providers=["CPUExecutionProvider"],
+                disabled_optimizers=_WRONG_FOR_FP8,
             )
         except Exception as error:  # ONNX Runtime's errors share no narrower base
             raise _cannot_run(error) from error

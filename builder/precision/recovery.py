@@ -12,7 +12,8 @@ from builder.recipe.schema import QUANTIZED, Layers, Precision
 
 # Layers are chosen on other samples than the check's, so aim this far inside its limit.
 _MARGIN = 0.5  # of damage
-_NEGLIGIBLE = 0.02  # of the limit's damage
+_NEGLIGIBLE = 0.1  # of the limit's damage
+_GROSS = 0.3
 _CHEAP_SHARE = 0.19  # of all MACs
 _CHEAP_RETURN = 0.8  # a layer's share of the damage, over its share of the MACs
 
@@ -44,8 +45,8 @@ def recover(
     if within(drop, _NEGLIGIBLE if quantizing else _MARGIN):
         return Recovery()
     float32: tuple[str, ...] = ()
-    if quantizing and drop > 2 * limit:  # perhaps FP16 itself is at fault
-        float32 = recover(comparison, layers, "fp16", pins, {}, limit).kept.fp32
+    if quantizing and drop > _GROSS:  # perhaps FP16 itself is at fault
+        float32 = recover(comparison, layers, "fp16", pins, {}, _GROSS).kept.fp32
 
     def keeping(suspects: Sequence[Suspect]) -> Layers:
         if quantizing:
@@ -57,8 +58,9 @@ def recover(
     ranked = sorted(suspects, key=lambda s: -s.damage / (s.macs + all_macs / 1000 + 1))
     cheap = _cheap_improvements(ranked, all_macs) if quantizing else []
     rest = [suspect for suspect in ranked if suspect not in cheap]
-    if quantizing:
-        rest = rest[:-1]  # an engine with no quantized layer is not what was asked for
+    # With every layer kept, the engine is not what was asked for. Only an overflow excuses that.
+    if rest and (quantizing or judge.from_damage(rest[-1].damage) < _GROSS):
+        rest.pop()
     drops: dict[int, float] = {}
 
     def drop_with(count: int) -> float:

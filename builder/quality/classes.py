@@ -21,8 +21,7 @@ class ClassJudge(Judge):
         found = outputs[name].reshape(expected.shape).astype(np.float64)
         if not np.isfinite(found).all():
             return {NOT_FINITE: int(np.isfinite(expected).all()), "samples": len(found)}
-        normalized = bool((expected >= 0).all() and np.allclose(expected.sum(1), 1, atol=1e-3))
-        p, q = (_log_probabilities(rows, normalized) for rows in (expected, found))
+        p, q = (_log_probabilities(rows, _is_normalized(expected)) for rows in (expected, found))
         return {
             "samples": len(found),
             "divergence": np.minimum((np.exp(p) * (p - q)).sum(1), 1 / self._TOP1_PER_NAT).sum(),
@@ -41,6 +40,17 @@ class ClassJudge(Judge):
 
     def details(self, tally: Tally) -> dict[str, float]:
         return {"top-1 agreement": float(tally.get("agreeing", 0) / tally.get("samples", 1))}
+
+
+def centred_log_probabilities(outputs: Tensors) -> NDArray:
+    (values,) = outputs.values()
+    rows = values.reshape(len(values), -1).astype(np.float64)
+    logarithms = _log_probabilities(rows, _is_normalized(rows))
+    return logarithms - logarithms.mean(1, keepdims=True)
+
+
+def _is_normalized(rows: NDArray) -> bool:
+    return bool((rows >= 0).all() and np.allclose(rows.sum(1), 1, atol=0.01))
 
 
 def _log_probabilities(rows: NDArray, normalized: bool) -> NDArray:

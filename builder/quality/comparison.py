@@ -13,23 +13,25 @@ from builder.graph.session import Session, Tensors, in_parallel
 from builder.precision.decisions import Decisions
 from builder.precision.lowering import lower
 from builder.precision.simulation import simulate
-from builder.quality.classes import ClassJudge
+from builder.quality.classes import ClassJudge, centred_log_probabilities
 from builder.quality.detections import DetectionJudge
+from builder.quality.gross import GrossJudge
 from builder.quality.judge import Judge, Tally, add
 from builder.quality.outputs import OutputJudge
 from builder.recipe.schema import Head
 from builder.tensors import Interface, TensorSpec
 
 
-def judge_for(model: Interface, head: Head | None) -> Judge:
+def judge_for(model: Interface, head: Head | None, generated: bool = False) -> Judge:
+    pictures = any(spec.image for spec in model.inputs)
     if head:
-        return DetectionJudge(model, head)
+        judge = DetectionJudge(model, head)
+        return GrossJudge(judge.log_scores) if generated and pictures else judge
     (output, *others) = model.outputs
     sizes = output.opt[1:]
     one_row = output.batched and bool(sizes) and max(sizes) == np.prod(sizes) > 1
-    looks_at_picture = any(spec.image for spec in model.inputs)
-    if one_row and looks_at_picture and not others and output.dtype == "float32":
-        return ClassJudge()
+    if one_row and pictures and not others and output.dtype == "float32":
+        return GrossJudge(centred_log_probabilities) if generated else ClassJudge()
     return OutputJudge()
 
 

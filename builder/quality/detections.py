@@ -51,6 +51,10 @@ class DetectionJudge(Judge):
         boxes, scores = self._decode(outputs).values()
         return boxes, scores
 
+    def log_scores(self, outputs: Tensors) -> NDArray:
+        # Below this, ONNX Runtime's own sigmoid is mostly rounding error.
+        return np.log(np.maximum(self.decode(outputs)[1], 0) + 1e-6)
+
     def reference(self, outputs: Tensors) -> list[Candidates]:
         return [best_candidates(*picture) for picture in zip(*self.decode(outputs), strict=True)]
 

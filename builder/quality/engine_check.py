@@ -31,7 +31,8 @@ def check_engine(
     finite_only: bool,
 ) -> Measurement:
     """All samples at the opt shapes, and one batch each at min and max. The worst counts."""
-    judge, buffers = judge_for(model, head), [binding.spec for binding in engine.inputs.values()]
+    judge = judge_for(model, head, samples.generated and head is None)
+    buffers = [binding.spec for binding in engine.inputs.values()]
     run_float = None if finite_only else Session(reference)
     raw = head is None or head.format == "raw"
     tallies, fastmot = [], head is not None and head.format == "fastmot"
@@ -56,6 +57,8 @@ def check_engine(
                     for k, v in outputs.items()
                 }
                 found.append(_compare(judge, head, nms, size, expected, own))
+        if head and samples.generated:  # they hold no objects, so only a confident error counts
+            found.append({"energy": len(found)})
         tallies.append(total(found))
     return judge.measurement(max(tallies, key=judge.drop), samples)
 

@@ -36,7 +36,7 @@ def check_graph(
     labels: Labels | None,
 ) -> Measurement:
     """With no `reference`, look only for values that are not finite."""
-    judge = judge_for(model, head)
+    judge = judge_for(model, head, samples.generated)
     scorer = Scorer(model, head, read_labels(labels, samples)) if labels else None
     run_lowered, run_float = Session(lowered), Session(reference) if reference else None
 

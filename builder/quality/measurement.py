@@ -4,12 +4,14 @@ from dataclasses import dataclass, field, replace
 
 from builder.recipe.schema import QUANTIZED, Precision
 
-# For each task: its metric, the default limit for int8 and fp8, and what counts as gross.
+# For each task: its metric, and the default limit for int8 and fp8.
 TASKS = {
-    "detection": ("error in the best boxes and scores", 0.2, 0.5),
-    "classification": ("estimated loss of top-1", 0.02, 0.2),
-    "tensors": ("relative error of the worst output", 0.1, 0.5),
+    "detection": ("error in the best boxes and scores", 0.2),
+    "classification": ("estimated loss of top-1", 0.02),
+    "tensors": ("relative error of the worst output", 0.1),
+    "scores": ("relative error of the log-scores", 0.8),
 }
+_GROSS = 0.5
 _SHARE_OF_LIMIT = {"int8": 1, "fp8": 1, "bf16": 0.5}
 _FLOAT_SHARE = 0.25
 
@@ -30,8 +32,8 @@ class Measurement:
         return TASKS[self.task][0]
 
     @property
-    def passed(self) -> bool:
-        return self.finite and (self.limit is None or self.drop <= self.limit)
+    def failed(self) -> bool:
+        return not self.finite or (self.limit is not None and self.drop > self.limit)
 
     def judged(self, precision: Precision, max_drop: float | None, standin: bool) -> "Measurement":
         if standin:
@@ -39,7 +41,7 @@ class Measurement:
         limit = limit_for(self.task, precision, max_drop)
         # Ranges made for real samples do not fit generated ones, whatever limit the recipe sets.
         if self.generated and (max_drop is None or precision in QUANTIZED):
-            limit = max(limit, TASKS[self.task][2])
+            limit = max(limit, _GROSS, TASKS[self.task][1])
         return replace(self, limit=limit)
 
 

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import re
 import typing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,7 @@ class Job:
     file: Path
     recipe: Recipe
     overrides: tuple[str, ...] = ()
+    sources: dict[str, str] = field(default_factory=dict)  # hashes that its inputs must have
 
 
 def config_loader() -> ConfigLoader:
@@ -50,17 +51,21 @@ def load_config(loader: ConfigLoader, overrides: list[str], mode: RunMode) -> Di
         raise InputError(str(error).split("Config search path")[0].strip() + cause) from error
 
 
-def compose_jobs(arguments: list[str], sweep: bool = False) -> list[Job]:
+def compose_jobs(arguments: list[str], sweep: bool = False, file: Path | None = None) -> list[Job]:
+    """`file` is the recipe, unless the arguments name one."""
     loader = config_loader()
-    return [_compose(loader, overrides) for overrides in grammar.expand(arguments, sweep)]
+    return [_compose(loader, overrides, file) for overrides in grammar.expand(arguments, sweep)]
 
 
-def _compose(loader: ConfigLoader, overrides: list[str]) -> Job:
+def _compose(loader: ConfigLoader, overrides: list[str], file: Path | None) -> Job:
     chosen = [override for override in overrides if grammar.split(override)[0] == "recipe"]
-    if not chosen:
-        raise InputError(f"Name a recipe, as in recipe=demo. Available: {listing(all_recipes())}.")
     settings = [override for override in overrides if override not in chosen]
-    name, file = find_recipe(str(grammar.parse(chosen[-1]).value()))
+    if chosen:
+        name, file = find_recipe(str(grammar.parse(chosen[-1]).value()))
+    elif file:
+        name = file.stem
+    else:
+        raise InputError(f"Name a recipe, as in recipe=demo. Available: {listing(all_recipes())}.")
     keys = read_with_parents(file)
     try:
         recipe = from_plain(Recipe, _apply(loader, keys, settings))

@@ -77,7 +77,7 @@ def _values(argument: str, sweep: bool) -> list[str]:
     is_text = key == "recipe" or set(alternatives(types_along(key)[-1])) & {str}
     if is_text and value and not _DELIBERATE.match(value):
         texts = value.split(",") if sweep or key == "recipe" else [value]
-        value = ",".join(_quoted(text, key) for text in texts)
+        value = ",".join(_as_value(text, key) for text in texts)
     override = parse(f"{key}={value}")
     if not override.is_sweep_override():
         return [f"{key}={value}"]
@@ -92,7 +92,7 @@ def _choices(override: Override, argument: str) -> list[str]:
     pattern = override.value()
     if isinstance(pattern, Glob) and override.key_or_group == "recipe":
         names = pattern.filter(sorted(local_recipes() or all_recipes()))
-        found = [_quoted(name, "recipe") for name in names]
+        found = [quoted(name) for name in names]
     elif override.is_discrete_sweep() and not isinstance(pattern, Glob):
         found = list(itertools.islice(override.sweep_string_iterator(), MOST_JOBS + 1))
     else:
@@ -102,7 +102,11 @@ def _choices(override: Override, argument: str) -> list[str]:
     return found
 
 
-def _quoted(text: str, key: str) -> str:
+def quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def _as_value(text: str, key: str) -> str:
     is_count = key == "head.classes" and text.isdecimal()
     plain = is_count or text == "null" or re.fullmatch(r"[a-z][a-z_]*\d\w*", text, re.ASCII)
-    return text if plain else QuotedString(text, Quote.single).with_quotes()
+    return text if plain else quoted(text)

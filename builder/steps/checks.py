@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from builder.backend.cuda import Gpu
 from builder.backend.toolchain import Toolchain
@@ -15,6 +16,9 @@ from builder.steps.model import FloatModel, open_model
 from builder.store.cache import Entry
 from builder.store.digests import SourceFile
 from builder.tensors import Interface, TensorSpec, shapes_at
+
+if TYPE_CHECKING:
+    import onnx_graphsurgeon as gs
 
 _BLAMED = 5
 _BLAME_SAMPLES = 8
@@ -34,15 +38,23 @@ class Trial:
 def check(
     folder: Path, trial: Trial, model: Entry[FloatModel], lowering: Lowering, labels: Labels | None
 ) -> Measurement:
-    from builder.precision.decisions import decide
-    from builder.quality.comparison import simulated
     from builder.quality.graph_check import check_graph
 
-    graph, interface = open_model(model, trial.inputs)
-    lowered = simulated(graph, decide(graph, lowering.precision, lowering.kept, lowering.ranges))
-    del graph
+    lowered, interface = _simulate(model, lowering, trial)
     reference = None if trial.finite_only else open_model(trial.parsed, trial.inputs)[0]
     return check_graph(lowered, reference, interface, trial.head, trial.samples, labels)
+
+
+def _simulate(
+    model: Entry[FloatModel], lowering: Lowering, trial: Trial
+) -> tuple["gs.Graph", Interface]:
+    from builder.precision.decisions import decide
+    from builder.quality.comparison import simulated
+
+    graph, interface = open_model(model, trial.inputs)
+    return simulated(
+        graph, decide(graph, lowering.precision, lowering.kept, lowering.ranges)
+    ), interface
 
 
 def blame(
@@ -55,7 +67,7 @@ def blame(
     from builder.quality.comparison import Comparison, judge_for
 
     graph, interface = open_model(model, trial.inputs)
-    judge = judge_for(interface, trial.head)
+    judge = judge_for(interface, trial.head, trial.samples.generated)
     comparison = Comparison(graph, trial.inputs, judge, trial.samples.first(_BLAME_SAMPLES))
     decisions = decide(graph, lowering.precision, lowering.kept, lowering.ranges)
     layers = weighted_layers(graph, trace(graph, shapes_at("opt", trial.inputs)))
@@ -71,6 +83,7 @@ def blame(
 def check_engine(
     folder: Path,
     trial: Trial,
+    lowered: tuple[Entry[FloatModel], Lowering] | None,
     nms: Nms,
     plan: SourceFile,
     tensors: Interface,
@@ -78,22 +91,31 @@ def check_engine(
     toolchain: Toolchain,
     gpu: Gpu,
 ) -> Measurement:
+    """Against the parsed model, or against the `lowered` graph that has passed its own check."""
     from builder.backend.child import in_child
     from builder.backend.gpus import claim_gpu
 
-    arguments = trial, nms, plan.path, tensors, loaded.folder / RUNTIME_CACHE, toolchain
+    arguments = trial, lowered, nms, plan.path, tensors, loaded.folder / RUNTIME_CACHE, toolchain
     with claim_gpu(gpu) as device:
         return in_child(folder / LOG, device, _check_engine, *arguments)
 
 
 def _check_engine(
-    trial: Trial, nms: Nms, plan: Path, tensors: Interface, kernels: Path, toolchain: Toolchain
+    trial: Trial,
+    lowered: tuple[Entry[FloatModel], Lowering] | None,
+    nms: Nms,
+    plan: Path,
+    tensors: Interface,
+    kernels: Path,
+    toolchain: Toolchain,
 ) -> Measurement:
     from builder.quality import engine_check
     from builder.runtime.engine import Engine
 
     engine = Engine(plan, toolchain.module, tensors, kernels)
-    reference, model = open_model(trial.parsed, trial.inputs)
+    reference, model = (
+        _simulate(*lowered, trial) if lowered else open_model(trial.parsed, trial.inputs)
+    )
     return engine_check.check_engine(
         engine, reference, model, trial.head, nms, trial.samples, trial.finite_only
     )

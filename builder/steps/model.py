@@ -72,12 +72,10 @@ def shape(
     inputs: tuple[TensorSpec, ...],
     batch: Dimension,
     head: Head | None,
-    pins: Layers,
-) -> Layers:
-    """Refuse a batch, shape, head or pin that does not fit, before any slow step."""
+) -> None:
+    """Refuse a batch, shape or head that does not fit, before any slow step."""
     from builder.graph.files import load
     from builder.graph.heads import match_head
-    from builder.precision.pins import resolve_pins
     from builder.quality.rebatching import require_independent_samples
 
     facts, sizes = model.result, set(bounds(batch))
@@ -93,11 +91,15 @@ def shape(
     _, interface = open_model(model, with_batch(inputs, batch))
     if head:
         match_head(head, interface)
-    graph = load(model.folder)
-    pinned = resolve_pins(graph, pins)
     if rebatched and facts.repaired:
-        require_independent_samples(graph, inputs, facts.repaired)
-    return pinned
+        require_independent_samples(load(model.folder), inputs, facts.repaired)
+
+
+def pin(folder: Path, model: Entry[FloatModel], patterns: Layers) -> Layers:
+    from builder.graph.files import load
+    from builder.precision.pins import resolve_pins
+
+    return resolve_pins(load(model.folder), patterns)
 
 
 def with_batch(inputs: tuple[TensorSpec, ...], batch: Dimension) -> tuple[TensorSpec, ...]:

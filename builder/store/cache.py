@@ -17,7 +17,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 from builder.progress import log
 from builder.records import from_plain, to_plain
 from builder.store.atomic import remove, remove_leftovers, scratch_beside, write_atomically
-from builder.store.digests import FileDigests, digest_of
+from builder.store.digests import FileDigests, SourceFile, digest_of
 from builder.store.locks import locked
 from builder.store.versions import code_versions
 
@@ -42,8 +42,11 @@ class Entry(Generic[R]):
         """By content, so a step that reruns to the same result stops the rebuild there."""
         return {"from": self.step, "content": digest_of([self.files, to_plain(self.result)])}
 
+    def file(self, name: str) -> SourceFile:
+        return SourceFile(self.folder / name, self.files[name])
+
     def derive(self, function: Callable[[R], T]) -> T:
-        """Read the result. A plan, which has none for steps yet to run, overrides this."""
+        """Compute from the result. In a plan, a step yet to run has none, and skips this."""
         return function(self.result)
 
 
