@@ -144,7 +144,7 @@ def _no_data(recipe: Recipe, stale: list[str] | None, cause: str) -> InputError:
 
 def _accelerator(recipe: Recipe, toolchain: Toolchain) -> Accelerator | None:
     device, gpu = recipe.calibrator.device, first_gpu()
-    obstacle = toolchain.cannot_run(gpu, "fp32")
+    obstacle = toolchain.cannot_run(gpu)
     if device == "cuda" and obstacle:
         raise InputError(f"calibrator.device is cuda, but {obstacle}. Use auto or cpu.")
     # Standard TensorRT takes longer to build the observing engine than any CPU takes to observe.

@@ -4,14 +4,25 @@ from dataclasses import replace
 
 from builder.calibrating import Subject
 from builder.datasets import Datasets
-from builder.errors import AccuracyError, listing
+from builder.errors import AccuracyError, InputError, listing
 from builder.quality.measurement import Measurement
-from builder.recipe.schema import Recipe
+from builder.recipe.schema import QUANTIZED, Recipe
 from builder.steps.checks import Trial, blame, check
 from builder.steps.engine import Lowering
 from builder.steps.model import FloatModel
 from builder.steps.precision import recover
 from builder.store.cache import Entry, Store
+
+
+def require_cpu_steps(recipe: Recipe, model: FloatModel) -> None:
+    blocked = ["the check (set validation.enabled=false)"] if recipe.validation.enabled else []
+    if recipe.precision in QUANTIZED and not model.quantized and not recipe.cache.calibration:
+        blocked.append("calibration (give TensorRT's own cache in cache.calibration)")
+    if model.custom and blocked:
+        raise InputError(
+            f"Only TensorRT can run {listing(model.custom)}, so the steps that run the model on "
+            f"the CPU cannot: {listing(blocked)}. Or cut the graph before them with outputs."
+        )
 
 
 class Checker:
@@ -76,7 +87,7 @@ class Checker:
         return f"{subject} failed its check, and nothing was published: on {samples}, {finding}."
 
     def _remedy(self, measured: Measurement) -> str:
-        quantized = self._recipe.precision in ("int8", "fp8")
+        quantized = self._recipe.precision in QUANTIZED
         ways = [f"Pin them in layers.{'fp16' if quantized and measured.finite else 'fp32'}"]
         if measured.generated:
             ways.append("give calibrator.data")

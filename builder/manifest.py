@@ -8,7 +8,7 @@ from builder.backend.toolchain import Toolchain
 from builder.errors import InputError
 from builder.locations import read_text
 from builder.quality.measurement import Measurement
-from builder.recipe.schema import Head, Layers, Nms
+from builder.recipe.schema import EngineOptions, Head, Layers, Nms
 from builder.records import from_plain
 from builder.tensors import Interface
 
@@ -63,10 +63,14 @@ class Manifest:
     versions: dict[str, str]
     sources: dict[str, str]  # what each of the recipe's files and data sets hashed to
     git: Git | None
+    options: EngineOptions
+    plugins: tuple[str, ...]  # operators that a plugin must provide wherever the engine loads
+    plugin_libraries: dict[str, str]  # file name to SHA-256
     tensors: Interface
     head: Head | None
     nms: Nms | None
     layers: tuple[LayerRecord, ...]
+    engine_layers: dict[str, int]  # TensorRT's own, by the precision that they really got
     kept_in_float: Layers
     calibration_samples: int | None
     checks: Checks

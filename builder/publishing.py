@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from builder import __version__
 from builder import manifest as names
-from builder.backend.compile import Options
+from builder.backend.options import Options
 from builder.backend.toolchain import Toolchain
 from builder.calibrating import Calibrated, keep_calibration
 from builder.errors import InputError
@@ -45,6 +45,7 @@ class Built:
 @dataclass(frozen=True)
 class Findings:
     plan: SourceFile
+    engine_layers: dict[str, int]
     sources: dict[str, str]
     calibrated: Calibrated | None
     kept: Layers
@@ -63,12 +64,14 @@ class Publication:
         toolchain: Toolchain,
     ) -> None:
         self._store, self._job, self._recipe = store, job, recipe
-        self._graph, self._toolchain = graph, toolchain
+        self._graph, self._options, self._toolchain = graph, options, toolchain
         self._logs: list[Path] = []
         self._kernels: Path | None = None
         classes = recipe.head.classes if recipe.head else None
         self._key = digest_of(
-            identity([graph.files, graph.result.tensors, classes, options, toolchain])
+            identity(
+                [graph.files, graph.result.tensors, graph.result.types, classes, options, toolchain]
+            )
         )[:_KEY_DIGITS]
         self._mark = "-standin" if recipe.standin else ""
         name = f"{recipe.precision}-{toolchain.backend}{self._mark}-{self._key}"
@@ -130,6 +133,9 @@ class Publication:
             versions={"builder": __version__} | library_versions(),
             sources=found.sources,
             git=None,
+            options=self._options.engine,
+            plugins=graph.plugins,
+            plugin_libraries={file.path.name: file.identity for file in self._options.plugins},
             tensors=graph.tensors,
             head=recipe.head,
             nms=recipe.nms if recipe.head else None,
@@ -139,6 +145,7 @@ class Publication:
                 else layer
                 for layer in graph.layers
             ),
+            engine_layers=found.engine_layers,
             kept_in_float=found.kept,
             calibration_samples=origin.samples if origin else None,
             checks=found.checks,
@@ -229,6 +236,7 @@ def _updated(earlier: Manifest, fresh: Manifest) -> Manifest:
     not_run = None if engine else fresh.checks.engine_not_run
     return replace(
         earlier,
+        engine_layers=fresh.engine_layers or earlier.engine_layers,
         head=fresh.head,
         nms=fresh.nms,
         checks=Checks(fresh.checks.graph or earlier.checks.graph, engine, not_run),

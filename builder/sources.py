@@ -1,17 +1,23 @@
 """The files that a recipe names: found, fetched if need be, and hashed."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from builder.data.download import DOWNLOADED, Url, download, require_digest
 from builder.errors import InputError, listing
-from builder.locations import local_path, read_text
+from builder.locations import is_url, local_path
 from builder.recipe.schema import Model, Recipe
 from builder.store.atomic import write_atomically
-from builder.store.cache import Store
+from builder.store.cache import Store, version_free
 from builder.store.digests import SourceFile, digest_of, signature
+from builder.store.versions import module_version
 
-_PARSERS = {".onnx": "onnx"}
+_PARSERS = {".onnx": "onnx", ".uff": "uff", ".weights": "darknet", ".pb": "tensorflow"}
+_PARSERS |= dict.fromkeys((".pt", ".pt2", ".pth"), "torch")
+_CONVERTERS = {
+    "torch": ("torch", "timm", "torchvision", "onnxscript"),
+    "tensorflow": ("tf2onnx", "tensorflow"),
+}
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,7 @@ class ModelSource:
     files: tuple[SourceFile, ...] = ()  # the model, then what it refers to
     signatures: tuple[tuple[int, ...], ...] = ()
     standin: Standin | None = None
+    name: str | None = None  # in a model hub, whose download is then the only file
 
     @property
     def sha256(self) -> str:
@@ -35,7 +42,8 @@ class ModelSource:
 
     @property
     def identity(self) -> dict[str, str]:
-        return {"parser": self.parser, "sha256": self.sha256}
+        converters = {module: module_version(module) for module in _CONVERTERS.get(self.parser, ())}
+        return {"parser": self.parser, "sha256": self.sha256, "name": self.name or ""} | converters
 
     def require_unchanged(self) -> None:
         """Or the cache would file one model's graph under another's hash."""
@@ -43,26 +51,18 @@ class ModelSource:
             raise InputError(f"{self.files[0].path} changed during the build. Run it again.")
 
 
-def with_class_names(recipe: Recipe) -> Recipe:
-    head = recipe.head
-    if head is None or not isinstance(head.classes, str):
-        return recipe
-    lines = read_text(local_path(head.classes), "head.classes, a file of names:").splitlines()
-    names = tuple(line.strip() for line in lines if line.strip())
-    if not names:
-        raise InputError(
-            f"head.classes is {head.classes}, which is empty. Put a name on each line."
-        )
-    return replace(recipe, head=replace(head, classes=names))
-
-
 def locate_model(store: Store, recipe: Recipe) -> ModelSource:
     model, head = recipe.model, recipe.head
     if recipe.standin:
         assert model.architecture is not None, "validation asks for it"
         anchors = len(head.levels[0].anchor_sizes()) // 2 if head and head.levels else 3
-        classes = head.class_count() if head else 80
-        return ModelSource("standin", standin=Standin(model.architecture, classes, anchors))
+        classes = head.class_count() if head and head.classes else 80
+        maker = "darknet" if model.architecture == "yolov4" else "torch"
+        return ModelSource(maker, standin=Standin(model.architecture, classes, anchors))
+    if model.name:
+        weights = store.run(fetch_named, model.name).file(DOWNLOADED)
+        require_digest(model.name, weights.identity, model.sha256)
+        return ModelSource("torch", (weights,), (signature(weights.path),), name=model.name)
     assert model.path is not None, "validation asks for it"
     path = local_path(model.path)
     parser = recipe.parser or _PARSERS.get(path.suffix.lower())
@@ -80,13 +80,38 @@ def locate_model(store: Store, recipe: Recipe) -> ModelSource:
     except InputError as error:
         remedy = "Replace the file; or, if it is the one you want, set model.sha256=null."
         raise InputError(f"{error} {remedy}") from error
-    for name in store.recall(external_weights, files[0]):
-        companion = path.parent / name
+    for companion in _companions(store, parser, model, files[0]):
         if not companion.is_file():
-            raise InputError(f"{path} keeps its weights in {companion}, which is missing.")
+            what = "its layers" if parser == "darknet" else "its weights"
+            remedy = " Put it there, or set model.config." if parser == "darknet" else ""
+            raise InputError(f"{path} keeps {what} in {companion}, which is missing.{remedy}")
         signatures.append(signature(companion))
         files.append(SourceFile(companion, store.digests.of_one(companion)))
     return ModelSource(parser, tuple(files), tuple(signatures))
+
+
+def _companions(store: Store, parser: str, model: Model, file: SourceFile) -> list[Path]:
+    path = local_path(model.path or "")
+    if parser == "onnx":
+        return [path.parent / name for name in store.recall(external_weights, file)]
+    if parser == "darknet":
+        config = (
+            local_path(model.config)
+            if model.config and not is_url(model.config)
+            else path.with_suffix(".cfg")
+        )
+        if model.config and is_url(model.config) and not config.is_file():
+            config = _fetch(store, Model(url=model.config), config)
+        return [config]
+    metadata = path.with_suffix(".metadata")  # DonkeyCar's
+    return [metadata] if parser == "uff" and metadata.is_file() else []
+
+
+@version_free
+def fetch_named(folder: Path, name: str) -> None:
+    from builder.parsers.pytorch import download_weights
+
+    download_weights(name, folder / DOWNLOADED)
 
 
 def external_weights(folder: Path, model: SourceFile) -> tuple[str, ...]:

@@ -1,9 +1,10 @@
 """Descriptions of a model's inputs and outputs, shared by the build and the runtime."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from builder.recipe.schema import Dimension, Image, Layout
+from builder.recipe.schema import Dimension, Image, Layout, MemoryFormat
 
 Shape = tuple[int, ...]
 T = TypeVar("T")
@@ -21,6 +22,12 @@ class TensorSpec:
     batched: bool = False  # whether the first axis counts samples
     layout: Layout | None = None
     image: Image | None = None
+    format: MemoryFormat = "linear"
+    scale: float | None = None  # what one step of an int8 tensor stands for
+
+    def takes(self, shape: Shape) -> bool:
+        sizes = zip(self.min, shape, self.max, strict=False)
+        return len(shape) == len(self.min) and all(low <= n <= high for low, n, high in sizes)
 
     @property
     def image_size(self) -> tuple[int, int]:
@@ -56,6 +63,13 @@ class TensorSpec:
 class Interface:
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
+    profiles: tuple[tuple[TensorSpec, ...], ...] = ()  # if not just the inputs' own shapes
+
+
+def points(dimensions: Sequence[Dimension]) -> tuple[Shape, Shape, Shape]:
+    """A shape as a recipe spells it, as the shapes at min, opt and max."""
+    low, best, high = (tuple(bounds(size)[point] for size in dimensions) for point in range(3))
+    return low, best, high
 
 
 def bounds(dimension: Dimension) -> Shape:

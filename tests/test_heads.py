@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tests.support import UNCHECKED, build, noise, runner, write_model, write_recipe
+from tests.support import UNCHECKED, build, noise, runner, write_model, write_recipe, write_tensors
 
 ANCHORS = {8: [[10, 13], [16, 30]], 16: [[30, 61], [62, 45]], 32: [[116, 90], [156, 198]]}
 ANCHORS[64] = [[436, 615], [739, 380]]
@@ -168,6 +168,7 @@ def test_a_models_own_decode_stays_in_float32(precision):
     built = build(
         write_recipe(head={"type": "yolov5", "classes": 3, "format": "boxes"}),
         f"precision={precision}",
+        write_tensors(3, 4, 4),
     )
     assert built.manifest.layers[0].precision == precision
     assert built.manifest.checks.graph.details["error in boxes"] < 0.002

@@ -14,6 +14,7 @@ from builder.recipe.compose import compose_jobs
 from builder.records import to_plain
 from builder.store import cache
 from tests.support import DEMO, UNCHECKED, build, finish, start, write_convnet, write_images
+from tests.test_backend import STANDARD_ONLY
 
 INT8 = "precision=int8"
 BASE = "recipe=demo", INT8, UNCHECKED, "calibrator.samples=8"
@@ -49,6 +50,11 @@ SHAPES_THE_ENGINE = {
     "calibrator.data": "pkg://demo/validation",
     "calibrator.samples": "9",
     "engine.workspace": "1GiB",
+    "engine.profiles": "[{batch:1},{batch:2}]",
+    "engine.io": "[{name:detection_scores,dtype:float16}]",
+    "engine.version_compatible": "true",
+    "engine.architectures": "[sm89]",
+    "engine.aux_streams": "0",
 }
 SHAPES_NOTHING = {
     "parser": "onnx",
@@ -65,6 +71,8 @@ SHAPES_NOTHING = {
     "validation.samples": "5",
     "validation.max_drop": "0.9",
     "backend": "rtx",
+    "cache.timing": "timing.cache",
+    "nms.plugin": "false",
     "output_dir": "elsewhere",
 }
 # Each has one valid value for this model, or tests of its own.
@@ -76,7 +84,8 @@ ELSEWHERE = {
     "calibrator.sha256",
     "validation.enabled",
 }
-ELSEWHERE |= {"head.levels.0.stride"}
+ELSEWHERE |= {"model.name", "model.config", "head.priors"}
+ELSEWHERE |= {"head.levels.0.stride"} | {f"engine.{name}" for name in STANDARD_ONLY}
 
 
 def leaves(value, key=""):

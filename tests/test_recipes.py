@@ -20,7 +20,8 @@ def write_text(text, name="mine.yaml", encoding="utf-8"):
 
 def test_every_shipped_recipe_is_valid_and_says_where_its_model_is_from():
     for name, path in all_recipes().items():
-        assert recipe_of(f"recipe={name}").model.path
+        model = recipe_of(f"recipe={name}").model
+        assert model.path or model.name
         assert path.read_text().startswith("# ")
 
 
@@ -148,7 +149,7 @@ BOMB = "a: &a [0,0,0,0,0,0,0,0]\n" + "".join(
         ("modle: {}", "Did you mean 'model'"),
         ("version: 2", "Upgrade"),
         ("defaults: [mine2]", "extends"),
-        ("head: {classes: 2}\nmodel: {path: a}", "head.type"),
+        ("head: {classes: 2}\nmodel: {path: pkg://demo/demo.onnx}", "head.type"),
         (BOMB, "limits"),
         ("a: &a [*a]", "limits"),
         ("a: " + "[" * 500 + "]" * 500, "limits"),

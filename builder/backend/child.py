@@ -1,6 +1,7 @@
 """Running TensorRT in a process of its own, where a crash is only an error and Ctrl-C works."""
 
 import ctypes
+import logging
 import os
 import pickle
 import signal
@@ -8,11 +9,15 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, TypeVar
 
+from builder.backend.cuda import Gpu
+from builder.backend.gpus import claim_gpu
 from builder.errors import BuildError
 from builder.locations import PACKAGE
+from builder.progress import track
 
 R = TypeVar("R")
 _SET_PARENT_DEATH_SIGNAL = 1
@@ -20,19 +25,21 @@ _SET_PARENT_DEATH_SIGNAL = 1
 _START = "import sys; sys.path[0] = sys.argv[1]; from builder.backend.child import serve; serve()"
 
 
-def in_child(log: Path, gpu: str | None, function: Callable[..., R], *arguments: Any) -> R:
-    """Call `function` there, seeing only the GPU with that UUID. All it prints goes to `log`."""
-    environment = os.environ | {"CUDA_VISIBLE_DEVICES": gpu or ""}
-    with tempfile.TemporaryFile() as answer, log.open("ab") as output:
+def in_child(log: Path, gpu: Gpu | None, function: Callable[..., R], *arguments: Any) -> R:
+    """Call `function` there, with a GPU of that model to itself. All it prints goes to `log`."""
+    claim = claim_gpu(gpu) if gpu else nullcontext("")
+    with claim as device, tempfile.TemporaryFile() as answer, log.open("ab") as output:
+        environment = os.environ | {"CUDA_VISIBLE_DEVICES": device}
         command = [sys.executable, "-c", _START, str(PACKAGE.parent), str(answer.fileno())]
-        status = subprocess.run(
+        with subprocess.Popen(
             command,
-            input=pickle.dumps((os.getpid(), function, arguments)),
+            stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
             env=environment,
             pass_fds=[answer.fileno()],
-        ).returncode
+        ) as process:
+            status = _wait(process, pickle.dumps((os.getpid(), function, arguments)), function)
         if status:
             raise BuildError(_explain_death(status, log))
         answer.seek(0)
@@ -40,6 +47,20 @@ def in_child(log: Path, gpu: str | None, function: Callable[..., R], *arguments:
     if isinstance(result, BuildError | OSError):
         raise result
     return result
+
+
+def _wait(process: subprocess.Popen, request: bytes | None, function: Callable[..., Any]) -> int:
+    try:
+        with track(function.__name__.strip("_").replace("_", " ")) as advance:
+            while True:
+                try:
+                    process.communicate(request, timeout=1)
+                    return process.returncode
+                except subprocess.TimeoutExpired:
+                    request = None
+                    advance(0)
+    finally:
+        process.kill()
 
 
 def _explain_death(status: int, log: Path) -> str:
@@ -55,6 +76,7 @@ def _explain_death(status: int, log: Path) -> str:
 def serve() -> None:
     ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
     parent, function, arguments = pickle.load(sys.stdin.buffer)
     if os.getppid() != parent:
         return

@@ -1,45 +1,84 @@
 """An ONNX file to a plan. This runs in a child process."""
 
-import importlib
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from builder.backend.logger import make_logger
+from builder.backend import inspection
+from builder.backend.configuration import configure, describe_tensors
+from builder.backend.library import allow_options, open_library
+from builder.backend.options import Options
+from builder.backend.timing import attach_timing_cache, save_timing_cache
 from builder.backend.toolchain import Toolchain
+from builder.backend.weak_typing import Types, constrain
 from builder.errors import BuildError, InputError
-from builder.tensors import TensorSpec
+from builder.tensors import Interface
 
 
 @dataclass(frozen=True)
-class Options:
-    workspace: int
-    tf32: bool
+class Network:
+    model: Path
+    tensors: Interface
+    types: Types | None = None  # where the file's own do not say it all
+
+
+@dataclass(frozen=True)
+class Compiled:
+    layers: dict[str, int]  # by the precision that they really got
+    ignored_timing_cache: bool
 
 
 def compile_plan(
-    model: Path, plan: Path, inputs: tuple[TensorSpec, ...], options: Options, toolchain: Toolchain
-) -> None:
-    trt: Any = importlib.import_module(toolchain.module)
-    logger = make_logger(trt, lambda line: print(line, flush=True))
+    source: Network, plan: Path, options: Options, toolchain: Toolchain, timing: Path | None
+) -> Compiled:
+    trt, logger = open_library(toolchain.module, [plugin.path for plugin in options.plugins])
     builder = trt.Builder(logger)
-    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    network = builder.create_network(_creation_flags(trt, options, toolchain))
     parser = trt.OnnxParser(network, logger)
-    if not parser.parse_from_file(str(model)):
-        error = parser.get_error(0)
-        raise InputError(
-            f"{toolchain} cannot take node '{error.node_name()}' ({error.node_operator()}): "
-            f"{error.desc():.400}"
-        )
+    if toolchain.release == (8, 6) and (
+        options.engine.version_compatible or options.engine.hardware_compatibility
+    ):
+        parser.set_flag(trt.OnnxParserFlag.NATIVE_INSTANCENORM)  # its plugin is not portable
+    if not parser.parse_from_file(str(source.model)):
+        raise InputError(f"{toolchain} cannot take {_parse_failure(parser, source.model)}")
     config = builder.create_builder_config()
-    config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, options.workspace)
-    (config.set_flag if options.tf32 else config.clear_flag)(trt.BuilderFlag.TF32)
-    if dynamic := [spec for spec in inputs if spec.min != spec.max]:
-        profile = builder.create_optimization_profile()
-        for spec in dynamic:
-            profile.set_shape(spec.name, spec.min, spec.opt, spec.max)
-        config.add_optimization_profile(profile)
+    configure(trt, config, options, toolchain)
+    describe_tensors(trt, builder, network, config, source.tensors)
+    if source.types:
+        constrain(trt, network, config, source.types, source.tensors)
+    _cache, ignored = attach_timing_cache(config, timing) if timing else (None, False)
+    logger.causes()  # whatever was said of the cache did not stop the build
     serialized = builder.build_serialized_network(network, config)
     if serialized is None:
         raise BuildError(f"{toolchain} could not build the engine:{logger.causes()}")
     plan.write_bytes(serialized)
+    if toolchain.backend == "rtx":
+        return Compiled(inspection.count_from_log(logger.layer_listing), ignored)
+    if timing and not options.engine.error_on_timing_cache_miss:
+        save_timing_cache(config, timing)
+    runtime = trt.Runtime(logger)
+    allow_options(runtime, options.engine)
+    engine = runtime.deserialize_cuda_engine(serialized)
+    if engine is None:
+        raise BuildError(f"{toolchain} cannot load the engine that it built:{logger.causes()}")
+    return Compiled(inspection.count_from_engine(trt, engine), ignored)
+
+
+def _creation_flags(trt: Any, options: Options, toolchain: Toolchain) -> int:
+    flags = trt.NetworkDefinitionCreationFlag
+    if not options.weakly_typed:
+        return 1 << int(flags.STRONGLY_TYPED)
+    return 1 << int(flags.EXPLICIT_BATCH) if toolchain.release < (10, 0) else 0
+
+
+def _parse_failure(parser: Any, model: Path) -> str:
+    error = parser.get_error(0)
+    cause = " ".join(re.sub(r"^Assertion failed: ", "", error.desc()).split())
+    if error.node() < 0:
+        return f"the graph: {cause:.400}"
+    import onnx  # before 10, an error holds only the node's position
+
+    node = onnx.load(model, load_external_data=False).graph.node[error.node()]
+    hint = " Add its library to engine.plugins." if "plugin" in cause.lower() else ""
+    return f"node '{node.name}' ({node.op_type}): {cause:.400}{hint}"

@@ -1,38 +1,39 @@
 """A plan to an execution context, on any TensorRT release."""
 
-import functools
-import importlib
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from builder.backend.logger import make_logger
-from builder.errors import BuildError, InputError
+from builder.backend.library import allow_options, open_library
+from builder.errors import BuildError
 from builder.progress import log
+from builder.recipe.schema import EngineOptions
+from builder.tensors import Interface
 
 
-@functools.cache
-def _library(module: str) -> tuple[Any, Any]:
-    """TensorRT keeps the first logger that it is given, for the life of the process."""
-    try:
-        trt = importlib.import_module(module)
-    except ImportError as error:
-        package = module.replace("_", "-")
-        raise InputError(f"This engine is loaded by {package}: pip install {package}") from error
-    return trt, make_logger(trt, log.debug)
+@dataclass(frozen=True)
+class Plan:
+    path: Path
+    module: str
+    tensors: Interface
+    options: EngineOptions = field(default_factory=EngineOptions)
+    plugins: tuple[Path, ...] = ()
 
 
 class LoadedPlan:
     """Create it, and use it, with a CUDA context current."""
 
-    def __init__(self, module: str, plan: Path, kernels: bytes | None) -> None:
+    def __init__(self, plan: Plan, kernels: bytes | None) -> None:
         """`kernels` is a saved runtime cache of TensorRT-RTX, which generates them on loading."""
-        self.trt, self.logger = _library(module)
+        self.trt, self.logger = open_library(plan.module, plan.plugins)
         self._runtime = self.trt.Runtime(self.logger)
-        self.engine = self._runtime.deserialize_cuda_engine(plan.read_bytes())
+        rtx = plan.module == "tensorrt_rtx"
+        if not rtx:
+            allow_options(self._runtime, plan.options)
+        self.engine = self._runtime.deserialize_cuda_engine(plan.path.read_bytes())
         if self.engine is None:
-            raise BuildError(f"{module} cannot load {plan}:{self.logger.causes()}")
+            raise BuildError(f"{plan.module} cannot load {plan.path}:{self.logger.causes()}")
         self._kernels = None
-        if module == "tensorrt_rtx":
+        if rtx:
             self._config = self.engine.create_runtime_config()
             # Lazily, a CUDA graph would capture the slow kernels that stand in meanwhile.
             eager = self.trt.DynamicShapesKernelSpecializationStrategy.EAGER
@@ -46,7 +47,9 @@ class LoadedPlan:
         else:
             self.context = self.engine.create_execution_context()
         if self.context is None:
-            raise BuildError(f"{module} cannot prepare {plan} to run:{self.logger.causes()}")
+            raise BuildError(
+                f"{plan.module} cannot prepare {plan.path} to run:{self.logger.causes()}"
+            )
 
     def dtype(self, tensor: str) -> str:
         name = self.engine.get_tensor_dtype(tensor).name

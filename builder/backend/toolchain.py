@@ -1,25 +1,33 @@
 """Which TensorRT builds the engine, and whether this machine can run the result."""
 
 import importlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 
 from builder.backend.cuda import Gpu, visible_gpus
-from builder.errors import InputError
+from builder.backend.library import open_library
+from builder.errors import InputError, listing
 from builder.recipe.schema import Recipe
 from builder.store.cache import Store, version_free
 from builder.store.digests import signature
 
 MODULES = {"rtx": "tensorrt_rtx", "tensorrt": "tensorrt"}
-_HOPPER = 90
+_RTX_TARGETS = (75, 80, 86, 89, 120, 121)
+_RTX_DEFAULTS = (80, 86, 89)
+_HOPPER, _BLACKWELL = 90, 120
+_LEAST_CAPABILITY = {"tf32": 80, "bf16": 80, "fp8": 89}
 
 
 @dataclass(frozen=True)
 class Toolchain:
+    """A TensorRT release, and the GPUs that it is building for."""
+
     backend: str
     version: str
-    target: str  # what the plan can run on
+    target: str
+    capabilities: tuple[int, ...] = ()
+    onward: int | None = None  # and every compute capability from this one on
 
     @property
     def module(self) -> str:
@@ -33,20 +41,16 @@ class Toolchain:
         return f"{'TensorRT-RTX' if self.backend == 'rtx' else 'TensorRT'} {self.version}"
 
     def loaded_by(self) -> str:
-        other = "standard TensorRT, trtexec" if self.backend == "rtx" else "TensorRT-RTX"
-        return f"{self} (module {self.module}) on {self.target}; not {other}"
+        other = "standard TensorRT or trtexec" if self.backend == "rtx" else "TensorRT-RTX"
+        return f"{self} (module {self.module}), not {other}; on {self.target}"
 
-    def cannot_run(self, gpu: Gpu | None, precision: str) -> str | None:
+    def cannot_run(self, gpu: Gpu | None) -> str | None:
         """Why this GPU cannot run the engine, if it cannot."""
         if gpu is None:
             return "no GPU is visible"
-        if precision == "fp8" and gpu.capability < 89:
-            return f"FP8 needs compute capability 8.9, and the GPU is {gpu}"
-        if self.backend != "rtx" or gpu.capability in (80, 86, 89) or gpu.capability >= 120:
+        if gpu.capability in self.capabilities or (self.onward and gpu.capability >= self.onward):
             return None
-        if gpu.capability == _HOPPER and self.release < (1, 7):
-            return None
-        return f"{self} cannot load an engine on {gpu}"
+        return f"this engine of {self} cannot load on {gpu}"
 
 
 def first_gpu() -> Gpu | None:
@@ -61,16 +65,70 @@ def choose_toolchain(store: Store, recipe: Recipe) -> Toolchain:
     if version is None:
         package = MODULES[backend].replace("_", "-")
         raise InputError(f"backend={recipe.backend} needs {package}: pip install {package}")
-    if backend == "tensorrt" and gpu is None:
-        raise InputError("backend=tensorrt needs a GPU, and none is visible. Use backend=rtx.")
-    toolchain = Toolchain(backend, version, "RTX GPUs" if backend == "rtx" else str(gpu))
-    obstacle = toolchain.cannot_run(gpu, recipe.precision)
-    if gpu and obstacle and recipe.backend != "rtx":
+    if backend == "tensorrt":
+        return _for_this_gpu(store, Toolchain(backend, version, ""), recipe, gpu)
+    toolchain = _for_rtx_gpus(Toolchain(backend, version, ""), recipe)
+    if gpu and recipe.backend == "auto" and (obstacle := toolchain.cannot_run(gpu)):
+        remedy = "use standard TensorRT (pip install tensorrt)"
+        if gpu.capability in _RTX_TARGETS:
+            remedy = f"set engine.architectures=[sm{gpu.capability}], with a precision that it has"
         raise InputError(
-            f"{obstacle}. For this GPU, use standard TensorRT (pip install tensorrt) and a "
-            "precision that it has. To build for other machines, add backend=rtx."
+            f"backend=auto builds for the visible GPU, but {obstacle}. For this GPU, {remedy}. "
+            "To build for other machines, add backend=rtx."
         )
     return toolchain
+
+
+def _for_rtx_gpus(toolchain: Toolchain, recipe: Recipe) -> Toolchain:
+    least = _LEAST_CAPABILITY.get(recipe.precision, 0)
+    asked = tuple(int(name[2:]) for name in recipe.engine.architectures)
+    for capability in asked:
+        if capability not in _RTX_TARGETS or capability < least:
+            usable = listing(f"sm{target}" for target in _RTX_TARGETS if target >= least)
+            raise InputError(
+                f"{toolchain} cannot build precision={recipe.precision} for engine.architectures "
+                f"sm{capability}. Available: {usable}."
+            )
+    # NVIDIA does not list Hopper, but releases before 1.7 load there.
+    defaults = (*_RTX_DEFAULTS, *([_HOPPER] if toolchain.release < (1, 7) else []))
+    capabilities = asked or tuple(capability for capability in defaults if capability >= least)
+    names = listing(capability / 10 for capability in capabilities)
+    target = f"compute capability {names}{'' if asked else ', 12.0 and later'}"
+    return replace(
+        toolchain, target=target, capabilities=capabilities, onward=None if asked else _BLACKWELL
+    )
+
+
+def _for_this_gpu(store: Store, toolchain: Toolchain, recipe: Recipe, gpu: Gpu | None) -> Toolchain:
+    engine = recipe.engine
+    if gpu is None:
+        raise InputError(f"{toolchain} needs a GPU to build, and none is visible. Use backend=rtx.")
+    portable = engine.hardware_compatibility == "ampere_plus"
+    needs = {
+        f"precision={recipe.precision}": gpu.capability
+        >= _LEAST_CAPABILITY.get(recipe.precision, 0),
+        "engine.hardware_compatibility=ampere_plus": gpu.capability >= 80 or not portable,
+        "engine.sparsity": gpu.capability >= 80 or not engine.sparsity,
+        f"engine.architectures={listing(engine.architectures)}": set(engine.architectures)
+        <= {f"sm{gpu.capability}"},
+        f"engine.dla_core={engine.dla_core}": engine.dla_core is None
+        or engine.dla_core < store.recall(count_dla_cores, toolchain.version, gpu),
+    }
+    for setting, met in needs.items():
+        if not met:
+            raise InputError(
+                f"{toolchain} builds for the GPU at hand, and {gpu} cannot do {setting}. "
+                "Remove it, or build on the device that will run the engine."
+            )
+    target = f"{gpu}, and Ampere or later" if portable else str(gpu)
+    return replace(
+        toolchain, target=target, capabilities=(gpu.capability,), onward=80 if portable else None
+    )
+
+
+def count_dla_cores(folder: Path, version: str, gpu: Gpu) -> int:
+    trt, logger = open_library("tensorrt")
+    return int(trt.Builder(logger).num_DLA_cores)
 
 
 def installed_version(store: Store, backend: str) -> str | None:

@@ -51,9 +51,9 @@ def to_engine_buffer(values: NDArray, model: TensorSpec, engine: TensorSpec) -> 
     """A batch as the model takes it, as an application would feed it to the engine."""
     if model.layout != engine.layout:
         values = values.transpose(permutation(model.layout, engine.layout))
-    if model.dtype != engine.dtype and (image := model.image):
+    if (image := engine.image) and image.in_engine:
         values = np.clip(np.rint((values * image.std + image.mean) * image.divide), 0, 255)
-    return np.ascontiguousarray(values, engine.dtype)
+    return np.ascontiguousarray(values, "float32" if engine.scale else engine.dtype)
 
 
 def _load_sample(sample: Sample, inputs: Sequence[TensorSpec]) -> Feed:

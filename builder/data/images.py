@@ -78,8 +78,9 @@ def to_input(fitted: NDArray, spec: TensorSpec) -> NDArray:
     image = spec.image
     assert image is not None
     arranged = fitted.transpose(2, 0, 1) if spec.layout == "nchw" else fitted
-    values = np.ascontiguousarray(arranged, dtype=spec.dtype)
-    if spec.dtype == "float32":
+    normalized = spec.dtype.startswith("float") or spec.scale
+    values = np.ascontiguousarray(arranged, "float32" if normalized else spec.dtype)
+    if normalized:
         per_channel = (-1, 1, 1) if spec.layout == "nchw" else (-1,)
         mean, std = (np.array(n, np.float32).reshape(per_channel) for n in (image.mean, image.std))
         values /= np.float32(image.divide)

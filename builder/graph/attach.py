@@ -59,20 +59,6 @@ def _normalize(ops: Ops, channels_last: gs.Tensor, image: Image) -> gs.Tensor:
     return ops("Sub", scaled, mean / std) if mean.any() else scaled
 
 
-def assemble(
-    graph: gs.Graph,
-    model: Interface,
-    engine_inputs: tuple[TensorSpec, ...],
-    head: Head | None,
-    settings: Nms | None,
-) -> Interface:
-    """Finish a graph whose profile is set, and describe the result."""
-    if head:
-        attach_head(graph, model, head, settings)
-    attach_inputs(graph, model.inputs, engine_inputs)
-    return Interface(engine_inputs, set_profile(graph, engine_inputs))
-
-
 def decoder(model: Interface, head: Head, settings: Nms | None = None) -> gs.Graph:
     """A graph from the model's outputs to `boxes` and `scores`, or with `settings` through NMS."""
     match = match_head(head, model)

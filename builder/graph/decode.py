@@ -28,6 +28,10 @@ def boxes_and_scores(
     ops: Ops, head: Head, match: list[Grid] | Decoded
 ) -> tuple[gs.Tensor, gs.Tensor]:
     """Corners [batch, N, 4] and scores [batch, N, classes]."""
+    if head.type == "ssd":
+        from builder.graph.ssd import ssd_boxes_and_scores
+
+        return ssd_boxes_and_scores(ops, head, match)
     if isinstance(match, Decoded):
         return _from_decoded(ops, head, match)
     boxes, scores = [], []

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import onnx_graphsurgeon as gs
 from numpy.typing import DTypeLike
-from onnx import TensorProto
+from onnx import TensorProto, helper
 
+PLUGIN_DOMAIN = "trt.plugins"
 # These move or pick values and compute none, so they neither round nor overflow.
 MOVEMENT = frozenset(
     "Concat DepthToSpace Expand Flatten Gather GatherElements GatherND Identity MaxPool Pad Relu "
@@ -84,6 +85,11 @@ class Ops:
 def tidy(graph: gs.Graph) -> gs.Graph:
     """Drop what no output needs, and put the nodes in an order in which they can run."""
     return graph.cleanup().toposort()
+
+
+def declare_opset(graph: gs.Graph, opset: int) -> None:
+    others = [entry for entry in graph.import_domains or () if entry.domain]
+    graph.opset, graph.import_domains = opset, [helper.make_opsetid("", opset), *others]
 
 
 def producer(tensor: gs.Tensor) -> gs.Node | None:

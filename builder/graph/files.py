@@ -23,7 +23,7 @@ G_LOGGER.severity = G_LOGGER.CRITICAL + 1  # it prints to standard output
 
 MODEL = "model.onnx"
 WEIGHTS = "model.onnx.data"
-LARGEST_SINGLE_FILE = 1_900_000_000
+LARGEST_SINGLE_FILE = 1_000_000_000  # protobuf takes twice that, but holds three copies to write it
 _LARGE_BYTES = 8192  # past anything that shape inference reads
 _ALIGNMENT = 64
 Weights = dict[str, NDArray]
@@ -175,7 +175,7 @@ def load(folder: Path) -> gs.Graph:
 
 
 def save(graph: gs.Graph, folder: Path, single_file: bool = False) -> None:
-    """Write MODEL and WEIGHTS, or with `single_file` the first alone if protobuf can hold it."""
+    """Write MODEL and WEIGHTS, or with `single_file` the first alone unless it is huge."""
     model, weights = to_proto(graph)
     if single_file and sum(values.nbytes for values in weights.values()) < LARGEST_SINGLE_FILE:
         for tensor in model.graph.initializer:

@@ -1,7 +1,7 @@
 """Matching a recipe's head to the model's outputs, and saying precisely where they disagree."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from builder.errors import InputError, listing
 from builder.recipe.schema import Head, Level
@@ -27,7 +27,14 @@ class Decoded:
     channels_first: bool
 
 
-def match_head(head: Head, model: Interface) -> list[Grid] | Decoded:
+Match = Any
+
+
+def match_head(head: Head, model: Interface) -> Match:
+    if head.type == "ssd":
+        from builder.graph.ssd import match_ssd
+
+        return match_ssd(head, model)
     if not head.levels:
         return _match_decoded(head, model.outputs)
     image = image_input(model)

@@ -9,7 +9,7 @@ import onnx_graphsurgeon as gs
 from builder.errors import InputError, choices
 from builder.recipe.schema import Layout
 from builder.recipe.shapes import BoundInput, InputRequest
-from builder.tensors import Shape, TensorSpec, bounds, in_layout
+from builder.tensors import Shape, TensorSpec, in_layout, points
 
 _COLOUR_COUNTS = (1, 3, 4)
 
@@ -35,7 +35,7 @@ def bind_inputs(graph: gs.Graph, requests: Sequence[InputRequest]) -> list[Bound
                 f"Input '{tensor.name}' has sizes that the model leaves open. Give its shape "
                 f"under inputs, with [min, opt, max] where it varies. {_inventory(graph)}"
             )
-        low, best, high = (tuple(bounds(size)[point] for size in sizes) for point in range(3))
+        low, best, high = points(sizes)
         spec = TensorSpec(
             tensor.name, np.dtype(tensor.dtype).name, low, best, high, batched, layout
         )

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_graphsurgeon as gs
 from onnx import TensorProto
 
-from builder.graph.edit import Ops
+from builder.graph.edit import PLUGIN_DOMAIN, Ops
 from builder.recipe.schema import Nms
 from builder.tensors import TensorSpec
 
@@ -20,6 +20,8 @@ def suppress(
     ops: Ops, boxes: gs.Tensor, scores: gs.Tensor, scores_spec: TensorSpec, settings: Nms
 ) -> list[gs.Tensor]:
     """The tensors of OUTPUTS, best first, with zeros past each image's count."""
+    if settings.plugin:
+        return _efficient_nms(ops, boxes, scores, settings)
     boxes, scores, classes, count = _candidates(ops, boxes, scores, scores_spec, settings)
     # Ranks are distinct, so no tie is left for TensorRT to break in its own way.
     ranks = np.arange(count, 0, -1, dtype=np.float32)
@@ -38,6 +40,30 @@ def suppress(
         kept(scores),
         ops("Cast", kept(classes), to=TensorProto.INT32),
     ]
+
+
+def _efficient_nms(ops: Ops, boxes: gs.Tensor, scores: gs.Tensor, settings: Nms) -> list[gs.Tensor]:
+    if not settings.multi_label:  # to the plugin, every class of a box is a candidate
+        scores = ops("Where", ops("Less", scores, ops("ReduceMax", scores, [2])), -1.0, scores)
+    results = ops.several(
+        len(OUTPUTS),
+        "EfficientNMS_TRT",
+        boxes,
+        scores,
+        plugin_version="1",
+        background_class=-1,
+        box_coding=0,
+        score_activation=0,
+        max_output_boxes=settings.max_detections,
+        score_threshold=settings.score_threshold,
+        iou_threshold=settings.iou_threshold,
+    )
+    ops.graph.nodes[-1].domain = PLUGIN_DOMAIN
+    most = settings.max_detections
+    declared = (np.int32, [1]), (np.float32, [most, 4]), (np.float32, [most]), (np.int32, [most])
+    for tensor, (dtype, sizes) in zip(results, declared, strict=True):
+        tensor.dtype, tensor.shape = np.dtype(dtype), ["batch", *sizes]
+    return results
 
 
 def _rows(ops: Ops, table: gs.Tensor, indices: gs.Tensor) -> gs.Tensor:

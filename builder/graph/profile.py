@@ -1,6 +1,7 @@
 """Giving a graph its final input shapes, and proving that it can take them."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import onnx_graphsurgeon as gs
@@ -8,7 +9,7 @@ import onnx_graphsurgeon as gs
 from builder.errors import InputError
 from builder.graph.simplify import fold_constants
 from builder.graph.trace import ShapeError, Trace, trace
-from builder.tensors import POINTS, UNKNOWN_SIZE, TensorSpec, shapes_at
+from builder.tensors import POINTS, UNKNOWN_SIZE, Shape, TensorSpec, shapes_at
 
 LARGEST_INPUT = 2**31  # elements
 
@@ -20,20 +21,13 @@ def set_profile(graph: gs.Graph, inputs: tuple[TensorSpec, ...]) -> tuple[Tensor
             raise InputError(f"Input {spec} has over 2^31 elements, the limit. Use a smaller one.")
         tensor.shape = _declared_shape(spec)
     static = all(spec.min == spec.max for spec in inputs)
-    traces: dict[str, Trace] = {}
-    for point in ("opt",) if static else POINTS:
-        shapes = shapes_at(point, inputs)
-        try:
-            traces[point] = fold_constants(graph, shapes) if static else trace(graph, shapes)
-        except ShapeError as error:
-            given = ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items())
-            raise InputError(
-                f"The model cannot take {given}{'' if static else f', the {point} shape'}: "
-                f"{error}. Use the shape it was exported for, or export it with dynamic axes."
-            ) from error
+    traces = require_shapes(graph, inputs, fold_constants if static else trace)
     for node in graph.nodes:
         for tensor in node.outputs:
-            tensor.dtype, tensor.shape = traces["opt"][tensor].dtype, None
+            tensor.dtype, tensor.shape = (
+                traces["opt"][tensor].dtype,
+                tensor.shape if node.domain else None,
+            )
     batches = [tuple(getattr(s, point)[0] for point in POINTS) for s in inputs if s.batched]
     outputs = []
     for tensor in graph.outputs:
@@ -48,8 +42,28 @@ def set_profile(graph: gs.Graph, inputs: tuple[TensorSpec, ...]) -> tuple[Tensor
         outputs.append(
             TensorSpec(tensor.name, np.dtype(tensor.dtype).name, low, best, high, batched)
         )
-        tensor.shape = _declared_shape(outputs[-1])
+        ranked = known[1].type.tensor_type.HasField("shape")
+        tensor.shape = _declared_shape(outputs[-1]) if ranked else None
     return tuple(outputs)
+
+
+def require_shapes(
+    graph: gs.Graph,
+    inputs: tuple[TensorSpec, ...],
+    follow: Callable[[gs.Graph, dict[str, Shape]], Trace] = trace,
+) -> dict[str, Trace]:
+    static, traces = all(spec.min == spec.max for spec in inputs), {}
+    for point in ("opt",) if static else POINTS:
+        shapes = shapes_at(point, inputs)
+        try:
+            traces[point] = follow(graph, shapes)
+        except ShapeError as error:
+            given = ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items())
+            raise InputError(
+                f"The model cannot take {given}{'' if static else f', the {point} shape'}: "
+                f"{error}. Use the shape it was exported for, or export it with dynamic axes."
+            ) from error
+    return traces
 
 
 def _declared_shape(spec: TensorSpec) -> list[int | str]:

@@ -1,5 +1,7 @@
 """Running a graph on the CPU, a sample to a core."""
 
+import gc
+import math
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -7,6 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 import numpy as np
+import onnx
 import onnx_graphsurgeon as gs
 import onnxruntime as ort
 from numpy.typing import NDArray
@@ -22,16 +25,25 @@ R = TypeVar("R")
 CORES = len(os.sched_getaffinity(0))
 WORKERS = min(CORES, 8)  # each holds one sample's activations
 _SILENT = 4
+_MOST_COPIED_WEIGHTS = 200_000_000
 _WRONG_FOR_FP8 = ["ReluQuantRewrite", "ClipQuantRewrite"]  # they drop the activation before a Q
 
 
 class Session:
-    def __init__(self, graph: gs.Graph, pooled: bool = True) -> None:
-        """A pool keeps memory for the next run, which suits one session but not hundreds."""
+    def __init__(self, graph: gs.Graph, pooled: bool = True, in_place: bool | None = None) -> None:
+        """A pool keeps memory for the next run, which suits one session but not hundreds.
+
+        Weights read `in_place` are slower to compute with, but are not held twice more.
+        """
         if any(node.op == "Mish" for node in graph.nodes):
             graph = graph.copy()
             spell_out_mish(graph)  # ONNX Runtime's own is four times slower
         model, weights = to_proto(graph)
+        self._fed: Tensors = {}
+        if is_huge(graph) if in_place is None else in_place:
+            self._fed, weights = weights, {}
+            _weights_as_inputs(model, self._fed)
+            gc.collect()  # graphs that are done with hold their weights in reference cycles
         options = ort.SessionOptions()
         options.intra_op_num_threads = CORES // WORKERS if pooled else 1
         options.enable_cpu_mem_arena = pooled
@@ -59,10 +71,27 @@ class Session:
 
     def __call__(self, feeds: Tensors) -> Tensors:
         try:
-            results = self._session.run(self.outputs, {name: feeds[name] for name in self.inputs})
+            results = self._session.run(
+                self.outputs, {n: feeds[n] for n in self.inputs} | self._fed
+            )
         except Exception as error:
             raise _cannot_run(error) from error
         return dict(zip(self.outputs, results, strict=True))
+
+
+def is_huge(graph: gs.Graph) -> bool:
+    constants = (t for t in graph.tensors().values() if isinstance(t, gs.Constant))
+    return sum(math.prod(tensor.shape) for tensor in constants) > _MOST_COPIED_WEIGHTS
+
+
+def _weights_as_inputs(model: onnx.ModelProto, weights: Tensors) -> None:
+    initializers = model.graph.initializer
+    for index in reversed(range(len(initializers))):
+        if (tensor := initializers[index]).name in weights:
+            model.graph.input.append(
+                onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+            )
+            del initializers[index]
 
 
 def _cannot_run(error: Exception) -> InputError:

@@ -67,6 +67,8 @@ class Trace:
 
     def visit(self, node: gs.Node) -> None:
         inputs = {tensor.name: self[tensor] for tensor in sources(node)}
+        if node.domain:
+            self._known |= {tensor.name: self._declared(tensor, node) for tensor in node.outputs}
         if node.domain or not all(known.type.WhichOneof("value") for known in inputs.values()):
             return
         proto = OnnxExporter.export_node(node)
@@ -78,6 +80,15 @@ class Trace:
             cause = re.sub(r"\[\w+Error\] ?", "", str(error)).strip().splitlines()[0].rstrip(".")
             raise ShapeError(f"{describe(node)} cannot take {shapes}: {cause}") from error
         self._known |= outputs | self._evaluate(node, proto, inputs, outputs)
+
+    def _declared(self, tensor: gs.Variable, node: gs.Node) -> Known:
+        """What the file says that a custom node returns, at the batch of its first input."""
+        first = self[node.inputs[0]] if node.inputs else Known(onnx.TypeProto())
+        dtype = tensor.dtype or first.dtype or np.float32
+        if not tensor.shape or not first.shape:
+            return _known(dtype, None)
+        shape = (first.shape[0], *tensor.shape[1:])
+        return _known(dtype, shape if all(isinstance(size, int) for size in shape) else None)
 
     def _infer(self, proto: onnx.NodeProto, inputs: dict[str, Known]) -> dict[str, Known]:
         types = onnx.shape_inference.infer_node_outputs(

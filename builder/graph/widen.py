@@ -1,5 +1,6 @@
 """Turning the 16-bit floats of a graph into float32."""
 
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ def is_half(dtype: Any) -> bool:
     return dtype is not None and dtype_to_onnx(dtype) in _HALVES
 
 
-def widen(graph: gs.Graph) -> None:
+def widen(graph: gs.Graph, spared: Container[str] = ()) -> None:
     for scope in (graph, *graph.subgraphs(recursive=True)):
         tensors = list(scope.tensors().values())
         for node in scope.nodes:
@@ -22,7 +23,7 @@ def widen(graph: gs.Graph) -> None:
                 node.attrs["to"] = TensorProto.FLOAT
             tensors += [value for value in node.attrs.values() if isinstance(value, gs.Constant)]
         for tensor in tensors:
-            if not is_half(tensor.dtype):
+            if not is_half(tensor.dtype) or tensor.name in spared:
                 continue
             if isinstance(tensor, gs.Variable):
                 tensor.dtype = np.dtype(np.float32)

@@ -9,12 +9,20 @@ import onnx_graphsurgeon as gs
 from onnx_graphsurgeon.util.exception import OnnxGraphSurgeonException
 
 from builder.errors import InputError, choices, listing
-from builder.graph.edit import Ops, describe, sources, tidy
+from builder.graph.edit import PLUGIN_DOMAIN, Ops, describe, sources, tidy
 from builder.graph.files import Weights, detach_weights, graphs_in, read_proto, to_graph
 from builder.graph.opset import opset_of, upgrade
 from builder.graph.simplify import fold_constants, remove_no_ops
 from builder.graph.trace import ShapeError
 from builder.graph.widen import widen
+from builder.recipe.shapes import InputRequest
+from builder.sources import ModelSource
+
+
+def parse(
+    source: ModelSource, inputs: tuple[InputRequest, ...], outputs: tuple[str, ...]
+) -> gs.Graph:
+    return parse_onnx(source.files[0].path, outputs)
 
 
 def parse_onnx(path: Path, outputs: Sequence[str]) -> gs.Graph:
@@ -33,14 +41,13 @@ def normalize(model: onnx.ModelProto, weights: Weights, outputs: Sequence[str]) 
         model = onnx.inliner.inline_local_functions(model, convert_version=True)
     _drop_weights_from_inputs(model.graph)
     _cut(model.graph, outputs)
-    _refuse_unknown_operators(model)
+    _set_custom_nodes_apart(model)
     graph = to_graph(upgrade(model), weights)
     graph.name, graph.doc_string, graph.producer_name, graph.producer_version = "model", "", "", ""
-    graph.import_domains = [onnx.helper.make_opsetid("", graph.opset)]
     _name_nodes(graph)
     for scope in (graph, *graph.subgraphs(recursive=True)):
         for node in scope.nodes:
-            for tensor in node.outputs:
+            for tensor in () if node.domain else node.outputs:
                 tensor.shape = None  # declared for the exported input shapes, which may change
     widen(graph)
     try:
@@ -86,7 +93,6 @@ def _cut(graph: onnx.GraphProto, outputs: Sequence[str]) -> None:
         chosen = [declared.get(name) or onnx.ValueInfoProto(name=name) for name in outputs]
         del graph.output[:]
         graph.output.extend(chosen)
-    del graph.value_info[:]
     wanted = [tensor.name for tensor in graph.output]
     used = set(wanted)
     while wanted:
@@ -106,21 +112,27 @@ def _cut(graph: onnx.GraphProto, outputs: Sequence[str]) -> None:
         raise InputError("The model's outputs depend on no input. Check outputs.")
 
 
-def _refuse_unknown_operators(model: onnx.ModelProto) -> None:
-    opset, unknown = opset_of(model), []
+def _set_custom_nodes_apart(model: onnx.ModelProto) -> None:
+    """Plugins' nodes are often exported in ONNX's own domain, where its tools reject them."""
+    opset, domains = opset_of(model), set()
     for graph in graphs_in(model.graph):
         for node in graph.node:
-            if node.domain in ("", "ai.onnx") and onnx.defs.has(node.op_type, opset):
+            if node.domain not in ("", "ai.onnx"):
+                domains.add(node.domain)
+            elif onnx.defs.has(node.op_type, opset):
                 node.ClearField("domain")
             else:
-                unknown.append(f"{node.op_type} (node '{node.name or node.output[0]}')")
-    if unknown:
-        raise InputError(
-            f"The model has operators that are not in ONNX opset {opset}: {listing(unknown)}. "
-            "Cut the graph before them with outputs, or export it without them."
-        )
+                node.domain = PLUGIN_DOMAIN
+                domains.add(PLUGIN_DOMAIN)
     del model.opset_import[:]
     model.opset_import.add(domain="", version=opset)
+    for domain in sorted(domains):
+        model.opset_import.add(domain=domain, version=1)
+    # Nothing can infer what a custom node returns, so keep what the file says of that alone.
+    custom = {name for node in model.graph.node if node.domain for name in node.output}
+    declared = [info for info in model.graph.value_info if info.name in custom]
+    del model.graph.value_info[:]
+    model.graph.value_info.extend(declared)
 
 
 def _name_nodes(graph: gs.Graph) -> None:

@@ -7,7 +7,7 @@ import onnx_graphsurgeon as gs
 from numpy.typing import NDArray
 from onnx import helper
 
-from builder.graph.edit import Ops, exposed, tidy
+from builder.graph.edit import Ops, declare_opset, exposed, tidy
 from builder.precision.decisions import Decisions
 from builder.precision.float32 import FP16_LARGEST
 from builder.precision.layers import output_channel_axis
@@ -43,7 +43,7 @@ def raise_opset(graph: gs.Graph, opset: int) -> None:
         if node.op == "GridSample":
             mode = node.attrs.get("mode", "linear")
             node.attrs["mode"] = mode.removeprefix("bi")
-    graph.opset, graph.import_domains = opset, [helper.make_opsetid("", opset)]
+    declare_opset(graph, opset)
 
 
 def _convertible_inputs(node: gs.Node, half: str, opset: int) -> list[int]:

@@ -7,8 +7,11 @@ from pathlib import Path
 import onnx_graphsurgeon as gs
 
 from builder.backend.child import in_child
-from builder.backend.compile import Options, compile_plan
-from builder.backend.gpus import claim_gpu
+from builder.backend.compile import Network, compile_plan
+from builder.backend.legacy_graph import lower_opset, spell_out_newer_operators
+from builder.backend.loading import Plan
+from builder.backend.options import Options
+from builder.backend.releases import is_legacy
 from builder.backend.toolchain import Toolchain
 from builder.data.samples import Samples
 from builder.graph.edit import tidy
@@ -47,10 +50,13 @@ def observe_graph(
     elif accelerator and on_gpu:
         spell_out_mish(graph)
         interface = Interface(inputs, set_profile(graph, inputs))
-        with tempfile.TemporaryDirectory(dir=folder) as name, claim_gpu(accelerator.gpu) as gpu:
+        if is_legacy(accelerator.toolchain):
+            spell_out_newer_operators(graph)
+            lower_opset(graph)
+        with tempfile.TemporaryDirectory(dir=folder) as name:
             save(graph, Path(name))
             arguments = Path(name), folder, interface, accelerator.toolchain, names, samples
-            in_child(Path(name) / "log", gpu, _observe_engine, *arguments)
+            in_child(Path(name) / "log", accelerator.gpu, _observe_engine, *arguments)
     else:
         save_histograms(collect(Session(graph), names, samples, inputs), folder)
 
@@ -69,7 +75,7 @@ def _observe_engine(
     names: Sequence[str],
     samples: Samples,
 ) -> None:
-    plan = scratch / "observer.engine"
-    compile_plan(scratch / MODEL, plan, tensors.inputs, Options(2**32, tf32=False), toolchain)
-    engine = Engine(plan, toolchain.module, tensors)
+    plan, options = scratch / "observer.engine", Options(weakly_typed=is_legacy(toolchain))
+    compile_plan(Network(scratch / MODEL, tensors), plan, options, toolchain, None)
+    engine = Engine(Plan(plan, toolchain.module, tensors))
     save_histograms(collect(engine.run, names, samples, tensors.inputs), folder)

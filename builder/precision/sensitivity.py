@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import onnx_graphsurgeon as gs
 
 from builder.graph.edit import sources
-from builder.graph.session import Session, Tensors, in_parallel
+from builder.graph.session import Session, Tensors, in_parallel, is_huge
 from builder.precision.decisions import Decisions
 from builder.precision.layers import Layer, is_weighted
 from builder.progress import track
@@ -39,8 +39,9 @@ def scan(
     segments = _segments(comparison.graph)
     lowered = decisions.quantized or decisions.halves.keys()
     tried = [i for i, part in enumerate(segments) if any(n.name in lowered for n in part.nodes)]
-    plain = [Session(part, pooled=False) for part in segments]
-    variants = {i: Session(_variant(segments[i], decisions), pooled=False) for i in tried}
+    huge = is_huge(comparison.graph)
+    plain = [Session(part, False, huge) for part in segments]
+    variants = {i: Session(_variant(segments[i], decisions), False, huge) for i in tried}
     cost = len(tried) * (sum(macs.values()) + len(segments) * _CALL_MACS) / 2
     scanned = worst_first[: min(max(round(_SCAN_MACS / max(cost, 1)), 1), _MOST_SCANNED)]
     outputs = [tensor.name for tensor in comparison.graph.outputs]

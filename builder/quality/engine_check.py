@@ -1,5 +1,6 @@
 """The engine's own outputs, on the GPU, against the float model's. This runs in a child process."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -32,13 +33,12 @@ def check_engine(
 ) -> Measurement:
     """All samples at the opt shapes, and one batch each at min and max. The worst counts."""
     judge = judge_for(model, head, samples.generated and head is None)
-    buffers = [binding.spec for binding in engine.inputs.values()]
     run_float = None if finite_only else Session(reference)
     raw = head is None or head.format == "raw"
     tallies, fastmot = [], head is not None and head.format == "fastmot"
-    for point in POINTS if any(spec.min != spec.max for spec in buffers) else ("opt",):
-        inputs = [replace(spec, opt=getattr(spec, point)) for spec in model.inputs]
-        batch = batch_of([replace(spec, opt=getattr(spec, point)) for spec in buffers])
+    for point, buffers in _trials(engine.tensors):
+        inputs = [_sized_like(*pair) for pair in zip(model.inputs, buffers, strict=True)]
+        batch = batch_of(buffers)
         parts = batch // batch_of(inputs)
         batches = list(groups(samples, inputs))
         found = []
@@ -61,6 +61,18 @@ def check_engine(
             found.append({"energy": len(found)})
         tallies.append(total(found))
     return judge.measurement(max(tallies, key=judge.drop), samples)
+
+
+def _trials(tensors: Interface) -> Iterator[tuple[str, list[TensorSpec]]]:
+    """The engine's inputs, with each shape that is worth trying as their `opt`."""
+    for inputs in tensors.profiles or [tensors.inputs]:
+        for point in POINTS if any(spec.min != spec.max for spec in inputs) else ("opt",):
+            yield point, [replace(spec, opt=getattr(spec, point)) for spec in inputs]
+
+
+def _sized_like(model: TensorSpec, buffer: TensorSpec) -> TensorSpec:
+    shape = buffer.with_layout(model.layout).opt if model.layout else buffer.opt
+    return replace(model, opt=(model.opt[0], *shape[1:]) if model.batched else shape)
 
 
 def _in_one_batch_with(part: Tensors, first: Tensors, inputs: list[TensorSpec]) -> Tensors:

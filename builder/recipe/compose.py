@@ -20,7 +20,7 @@ from omegaconf.errors import OmegaConfBaseException
 from builder.errors import InputError, listing
 from builder.locations import shipped
 from builder.recipe import overrides as grammar
-from builder.recipe.files import all_recipes, find_recipe
+from builder.recipe.files import all_recipes, find_recipe, find_target
 from builder.recipe.inheritance import TIED_KEYS, extend, read_with_parents
 from builder.recipe.schema import Recipe
 from builder.recipe.validation import validate
@@ -58,21 +58,24 @@ def compose_jobs(arguments: list[str], sweep: bool = False, file: Path | None = 
 
 
 def _compose(loader: ConfigLoader, overrides: list[str], file: Path | None) -> Job:
-    chosen = [override for override in overrides if grammar.split(override)[0] == "recipe"]
-    settings = [override for override in overrides if override not in chosen]
-    if chosen:
-        name, file = find_recipe(str(grammar.parse(chosen[-1]).value()))
+    groups = {grammar.split(o)[0]: o for o in overrides if grammar.split(o)[0] in grammar.GROUPS}
+    chosen = {group: str(grammar.parse(override).value()) for group, override in groups.items()}
+    settings = [override for override in overrides if grammar.split(override)[0] not in groups]
+    if "recipe" in chosen:
+        name, file = find_recipe(chosen["recipe"])
     elif file:
         name = file.stem
     else:
         raise InputError(f"Name a recipe, as in recipe=demo. Available: {listing(all_recipes())}.")
     keys = read_with_parents(file)
+    if "target" in chosen:
+        keys = extend(keys, read_with_parents(find_target(chosen["target"])))
     try:
         recipe = from_plain(Recipe, _apply(loader, keys, settings))
         validate(recipe)
     except InputError as error:
         raise InputError(f"Recipe {name}: {error}") from error
-    return Job(name, file, recipe, tuple(settings))
+    return Job(name, file, recipe, tuple(o for o in overrides if o != groups.get("recipe")))
 
 
 def _apply(loader: ConfigLoader, keys: dict[str, Any], settings: list[str]) -> dict[str, Any]:
@@ -98,7 +101,7 @@ def _apply(loader: ConfigLoader, keys: dict[str, Any], settings: list[str]) -> d
             continue
         whole = assignments[section].value() if section in assignments else {}
         given = {key for key in after if f"{section}.{key}" in assignments or key in whole}  # type: ignore[operator]
-        if location in given and before[location] != after[location]:
+        if location in given and before.get(location) != after.get(location):
             after |= {key: None for key in tied if key not in given}
     return {str(key): value for key, value in composed.items()}
 

@@ -57,6 +57,15 @@ def find_recipe(given: str, child: Path | None = None) -> tuple[str, Path]:
     )
 
 
+def find_target(name: str) -> Path:
+    known = _recipes_in(shipped("conf") / "target") | _recipes_in(Path("conf", "target"))
+    if name not in known:
+        raise InputError(
+            f"There is no target '{name}'. {choices(name, known)} Your own go in conf/target/."
+        )
+    return known[name]
+
+
 def read_recipe(path: Path) -> dict[str, Any]:
     if path.exists() and path.stat().st_size > LARGEST_FILE:
         raise InputError(f"{path} is over 1 MiB, the limit for a recipe.")

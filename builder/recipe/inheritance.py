@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from builder.errors import InputError
-from builder.recipe.files import find_recipe, read_recipe
+from builder.recipe.files import find_recipe, find_target, read_recipe
 
 MOST_ANCESTORS = 64
 # What describes one particular file, and so cannot be inherited past a change of that file.
 TIED_KEYS = {
-    "model": ("path", ("url", "sha256")),
+    "model": ("path", ("url", "sha256", "config", "name")),
     "calibrator": ("data", ("sha256",)),
     "validation": ("data", ("labels",)),
 }
@@ -30,12 +30,17 @@ def extend(parent: dict[str, Any], child: dict[str, Any]) -> dict[str, Any]:
     for section, (location, tied) in TIED_KEYS.items():
         inherited, own = parent.get(section), child.get(section)
         both = isinstance(inherited, dict) and isinstance(own, dict)
-        if both and parent[section].get(location) not in (None, merged[section].get(location)):
+        if both and _is_replaced(parent[section], child[section], location):
             merged[section] |= {key: child[section].get(key) for key in tied}
     inherited, own = parent.get("inputs"), child.get("inputs")
     if own and _is_list_of_sections(inherited) and _is_list_of_sections(own):
         merged["inputs"] = _merge_inputs(parent["inputs"], own)
     return merged
+
+
+def _is_replaced(inherited: dict[str, Any], own: dict[str, Any], location: str) -> bool:
+    before = inherited.get(location) or inherited.get("name")
+    return before is not None and own.get(location, before) != before
 
 
 def _lineage(path: Path, children: tuple[Path, ...], read: list[Path]) -> list[dict[str, Any]]:
@@ -54,17 +59,20 @@ def _lineage(path: Path, children: tuple[Path, ...], read: list[Path]) -> list[d
         if parent == "_self_":
             lineage.append(keys)
         else:
-            lineage += _lineage(find_recipe(parent, child=path)[1], (*children, path), read)
+            file = parent if isinstance(parent, Path) else find_recipe(parent, child=path)[1]
+            lineage += _lineage(file, (*children, path), read)
     return lineage
 
 
-def _parent(entry: Any, path: Path) -> str:
+def _parent(entry: Any, path: Path) -> str | Path:
+    if isinstance(entry, dict) and list(entry) in (["target"], ["/target"]):
+        return find_target(str(*entry.values()))
     if isinstance(entry, dict) and list(entry) in (["recipe"], ["/recipe"]):
         (entry,) = entry.values()
     if not isinstance(entry, str):
         raise InputError(
-            f"{path} has {entry!r} in its defaults, which may only name other recipes, "
-            "as in defaults: [yolov5n, _self_]."
+            f"{path} has {entry!r} in its defaults, which may only name other recipes or a "
+            "target, as in defaults: [yolov5n, target: jetson_orin, _self_]."
         )
     return entry.removeprefix("/recipe/").removesuffix("@_here_").removesuffix("@_global_")
 

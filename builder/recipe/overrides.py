@@ -16,6 +16,7 @@ from builder.recipe.files import all_recipes, local_recipes
 from builder.recipe.schema import Recipe
 from builder.records import alternatives, field_types, unknown_key
 
+GROUPS = ("recipe", "target")
 MOST_JOBS = 10_000
 # Values that use Hydra's own syntax on purpose.
 _DELIBERATE = re.compile(r"""null$|["'\[]|(choice|glob|range|sort|shuffle)\(""", re.IGNORECASE)
@@ -74,9 +75,9 @@ def _values(argument: str, sweep: bool) -> list[str]:
     if "=" not in argument:
         raise InputError(f"'{argument}' is not an override. Write key=value, as in precision=int8.")
     key, value = split(argument)
-    is_text = key == "recipe" or set(alternatives(types_along(key)[-1])) & {str}
+    is_text = key in GROUPS or set(alternatives(types_along(key)[-1])) & {str}
     if is_text and value and not _DELIBERATE.match(value):
-        texts = value.split(",") if sweep or key == "recipe" else [value]
+        texts = value.split(",") if sweep or key in GROUPS else [value]
         value = ",".join(_as_value(text, key) for text in texts)
     override = parse(f"{key}={value}")
     if not override.is_sweep_override():

@@ -1,7 +1,9 @@
 """Every key of a recipe, with its type and default. docs/recipes.md explains them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
+
+from builder.recipe.priors import Priors
 
 FORMAT_VERSION = 1
 
@@ -9,6 +11,8 @@ Dimension = int | tuple[int, ...]  # a size, or [min, opt, max]
 Layout = Literal["nchw", "nhwc"]
 Precision = Literal["fp32", "tf32", "fp16", "bf16", "int8", "fp8"]
 Method = Literal["mse", "entropy", "percentile", "minmax"]
+MemoryFormat = Literal["linear", "chw2", "chw4", "chw16", "chw32", "hwc", "hwc8", "hwc16"]
+TacticSource = Literal["cublas", "cublas_lt", "cudnn", "edge_mask_convolutions", "jit_convolutions"]
 QUANTIZED: tuple[Precision, ...] = ("int8", "fp8")
 
 
@@ -17,7 +21,9 @@ class Model:
     path: str | None = None
     url: str | None = None
     sha256: str | None = None
-    architecture: Literal["yolov4"] | None = None
+    config: str | None = None
+    name: str | None = None
+    architecture: Literal["yolov4", "yolov5n6", "yolov5m"] | None = None
 
 
 @dataclass(frozen=True)
@@ -54,14 +60,17 @@ class Level:
 
 @dataclass(frozen=True)
 class Head:
-    type: Literal["yolov4", "yolov5", "yolov8"]
-    classes: int | str | tuple[str, ...]
+    type: Literal["yolov4", "yolov5", "yolov8", "ssd"] | None = (
+        None  # null: as the model's file says
+    )
+    classes: int | str | tuple[str, ...] | None = None
     levels: tuple[Level, ...] = ()
+    priors: Priors | None = None
     new_coords: bool = False
     format: Literal["detections", "boxes", "fastmot", "raw"] = "detections"
 
     def class_count(self) -> int:
-        assert not isinstance(self.classes, str), "a file of names is read when a build starts"
+        assert isinstance(self.classes, int | tuple), "a build starts by completing its head"
         return self.classes if isinstance(self.classes, int) else len(self.classes)
 
 
@@ -72,6 +81,7 @@ class Nms:
     max_detections: int = 100
     max_candidates: int = 1024
     multi_label: bool = False
+    plugin: bool | None = None  # null: where the standard operators do not build
 
 
 @dataclass(frozen=True)
@@ -97,6 +107,7 @@ class Calibrator:
 class Cache:
     dir: str = "outputs/.cache"
     calibration: str | None = None
+    timing: str | None = None
 
 
 @dataclass(frozen=True)
@@ -109,14 +120,42 @@ class Validation:
 
 
 @dataclass(frozen=True)
+class Profile:
+    batch: Dimension | None = None
+    shapes: dict[str, tuple[Dimension, ...]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class TensorFormat:
+    name: str
+    dtype: Literal["float32", "float16", "int8"] | None = None
+    format: MemoryFormat = "linear"
+    range: float | None = None
+
+
+@dataclass(frozen=True)
 class EngineOptions:
     workspace: int | str = "4GiB"
+    optimization_level: int | None = None
+    profiles: tuple[Profile, ...] = ()
+    io: tuple[TensorFormat, ...] = ()
+    sparsity: bool = False
+    refit: bool = False
+    version_compatible: bool = False
+    hardware_compatibility: Literal["ampere_plus", "same_compute_capability"] | None = None
+    architectures: tuple[str, ...] = ()
+    aux_streams: int | None = None
+    tactic_sources: tuple[TacticSource, ...] | None = None
+    dla_core: int | None = None
+    gpu_fallback: bool = False
+    error_on_timing_cache_miss: bool = False
+    plugins: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Recipe:
     version: int = FORMAT_VERSION
-    parser: Literal["onnx"] | None = None
+    parser: Literal["onnx", "uff", "darknet", "torch", "tensorflow"] | None = None
     model: Model = Model()
     standin: bool = False
     inputs: tuple[Input, ...] = ()

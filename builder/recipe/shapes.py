@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-from builder.errors import InputError
-from builder.recipe.schema import Dimension, Image, Input, Layout, Recipe
-from builder.tensors import TensorSpec
+from builder.errors import InputError, choices
+from builder.recipe.schema import Dimension, Image, Input, Layout, Profile, Recipe
+from builder.tensors import TensorSpec, bounds, points
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,9 @@ class BoundInput:
 
 
 def requested_batch(recipe: Recipe) -> Dimension:
+    batches = [bounds(profile.batch) for profile in recipe.engine.profiles if profile.batch]
+    if batches and not recipe.batch:
+        return min(batch[0] for batch in batches), batches[0][1], max(batch[2] for batch in batches)
     shapes = [entry.shape for entry in recipe.inputs if entry.shape]
     return recipe.batch or (max(shapes, key=lambda shape: len(shape) > 1)[0] if shapes else 1)
 
@@ -30,7 +33,7 @@ def input_requests(recipe: Recipe) -> tuple[InputRequest, ...]:
     requests = []
     for entry in recipe.inputs:
         shape: tuple[Dimension | None, ...] | None = entry.shape
-        if shape and (recipe.batch or shape[0] == batch):
+        if shape and (recipe.batch or recipe.engine.profiles or shape[0] == batch):
             shape = (None, *shape[1:])
         requests.append(InputRequest(entry.name, shape, entry.layout))
     return tuple(requests)
@@ -41,9 +44,11 @@ def model_inputs(bound: tuple[BoundInput, ...], recipe: Recipe) -> tuple[TensorS
     specs = []
     for spec, entry in _with_entries(bound, recipe):
         image = entry.image
-        if image is None and recipe.head and len(bound) == 1 and spec.layout and spec.channels == 3:
+        kind = recipe.head.type if recipe.head else None
+        yolo = kind not in (None, "ssd")
+        if image is None and yolo and len(bound) == 1 and spec.layout and spec.channels == 3:
             # All YOLO families take RGB divided by 255. No other model is safe to guess for.
-            image = Image(resize="stretch" if recipe.head.type == "yolov4" else "letterbox")
+            image = Image(resize="stretch" if kind == "yolov4" else "letterbox")
         if image:
             channels = 1 if image.color == "gray" else 3
             if spec.layout is None or spec.channels != channels:
@@ -72,6 +77,32 @@ def engine_inputs(bound: tuple[BoundInput, ...], recipe: Recipe) -> tuple[Tensor
             spec = spec.with_layout(entry.layout)
         specs.append(spec)
     return tuple(specs)
+
+
+def profiles_of(
+    inputs: tuple[TensorSpec, ...], profiles: tuple[Profile, ...]
+) -> tuple[tuple[TensorSpec, ...], ...]:
+    """Each profile narrows the shapes that the graph was made for."""
+    names, found = [spec.name for spec in inputs], []
+    for index, profile in enumerate(profiles):
+        for name in profile.shapes.keys() - names:
+            raise InputError(f"engine.profiles.{index} names '{name}'. {choices(name, names)}")
+        specs = []
+        for whole in inputs:
+            spec = whole
+            if whole.name in profile.shapes:
+                low, best, high = points(profile.shapes[whole.name])
+                spec = replace(whole, min=low, opt=best, max=high)
+            if profile.batch and spec.batched:
+                spec = spec.with_batch(profile.batch)
+            if not (whole.takes(spec.min) and whole.takes(spec.max)):
+                raise InputError(
+                    f"engine.profiles.{index} has {spec}, outside the recipe's {whole}. "
+                    "Widen batch or the input's shape to span every profile."
+                )
+            specs.append(spec)
+        found.append(tuple(specs))
+    return tuple(found)
 
 
 def _with_entries(bound: tuple[BoundInput, ...], recipe: Recipe) -> list[tuple[TensorSpec, Input]]:

@@ -3,10 +3,12 @@
 import itertools
 import math
 import re
+from itertools import chain
 
 from builder.errors import InputError
 from builder.locations import is_url, without_credentials
-from builder.recipe.schema import Dimension, Head, Image, Level, Nms, Recipe
+from builder.recipe.priors import validate_priors
+from builder.recipe.schema import Dimension, EngineOptions, Head, Image, Level, Nms, Recipe
 from builder.records import to_plain
 from builder.sizes import parse_size
 
@@ -30,9 +32,7 @@ def validate(recipe: Recipe) -> None:
         _validate_head(recipe.head)
     _validate_nms(recipe.nms)
     _validate_data(recipe)
-    workspace = recipe.engine.workspace
-    in_range = 2**20 <= parse_size(workspace, "engine.workspace") <= 2**50
-    _require(in_range, "engine.workspace", workspace, "1MiB or more, with its unit: 4GiB, say")
+    _validate_engine(recipe.engine)
 
 
 def _require(holds: bool, key: str, value: object, rule: str) -> None:
@@ -46,10 +46,12 @@ def _validate_model(recipe: Recipe) -> None:
         if model.architecture is None:
             raise InputError(
                 "standin=true needs model.architecture, which says what to generate. "
-                "Available: yolov4, as in recipe=yolov4_crowdhuman."
+                "Available: yolov4, yolov5n6 and yolov5m, as in recipe=yolov4_crowdhuman."
             )
-    elif not model.path:
-        raise InputError("model.path is missing. Set it to the model's file.")
+    elif bool(model.path) == bool(model.name):
+        raise InputError(
+            "Set either model.path, the model's file, or model.name, such as timm/resnet18.a1_in1k."
+        )
     if model.path and is_url(model.path):
         raise InputError("model.path is a URL. Put that in model.url, and a file name here.")
     if model.url is not None:
@@ -81,9 +83,17 @@ def _validate_image(key: str, image: Image) -> None:
 
 
 def _validate_head(head: Head) -> None:
-    if not isinstance(head.classes, str):
+    if isinstance(head.classes, int | tuple):
         in_range = 1 <= head.class_count() <= MOST_CLASSES
         _require(in_range, "head.classes", head.classes, f"from 1 to {MOST_CLASSES} classes")
+    if head.type is None:  # checked again once the model's file has completed it
+        return
+    if head.priors:
+        _require(head.type == "ssd", "head.priors", "set", "left out unless head.type is ssd")
+        validate_priors(head.priors)
+    _require(
+        head.type != "ssd" or not head.levels, "head.levels", "set", "left out: ssd has priors"
+    )
     if head.format == "fastmot" and (head.type == "yolov8" or not head.levels):
         raise InputError(
             "head.format=fastmot holds one record per anchor, so it needs a yolov4 or yolov5 head "
@@ -145,3 +155,22 @@ def _validate_data(recipe: Recipe) -> None:
     _require(drop is None or 0 <= drop <= 1, "validation.max_drop", drop, "from 0 to 1")
     if validation.labels and not validation.data:
         raise InputError("validation.labels needs validation.data, the samples that they label.")
+
+
+def _validate_engine(engine: EngineOptions) -> None:
+    in_range = 2**20 <= parse_size(engine.workspace, "engine.workspace") <= 2**50
+    _require(in_range, "engine.workspace", engine.workspace, "1MiB or more, with its unit: 4GiB")
+    for name, most in ("optimization_level", 5), ("aux_streams", 64), ("dla_core", 15):
+        value = getattr(engine, name)
+        _require(0 <= (value or 0) <= most, f"engine.{name}", value, f"from 0 to {most}")
+    named = all(re.fullmatch(r"sm\d{2,3}", name) for name in engine.architectures)
+    _require(named, "engine.architectures", engine.architectures, "names such as sm86")
+    with_dla = engine.dla_core is not None or not engine.gpu_fallback
+    _require(with_dla, "engine.gpu_fallback", True, "set together with engine.dla_core")
+    for index, profile in enumerate(engine.profiles):
+        for dimension in chain([profile.batch or 1], *profile.shapes.values()):
+            _validate_dimension(f"A size in engine.profiles.{index}", dimension)
+    for index, tensor in enumerate(engine.io):
+        ranged = tensor.range is not None and 0 < tensor.range < 65504
+        fits = ranged if tensor.dtype == "int8" else tensor.range is None
+        _require(fits, f"engine.io.{index}.range", tensor.range, "above 0 for int8, and else unset")

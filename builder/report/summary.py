@@ -24,6 +24,12 @@ def summarize(manifest: Manifest) -> list[tuple[str, str]]:
     for precision, layers in ("fp16", kept.fp16), ("fp32", kept.fp32):
         if layers:
             lines.append((f"kept {precision}", listing(layers, 6)))
+    if manifest.engine_layers:
+        lines.append(
+            ("kernels", listing(f"{n} {kind}" for kind, n in manifest.engine_layers.items()))
+        )
+    if manifest.plugins:
+        lines.append(("plugins", listing(manifest.plugins)))
     if checks.graph is None:
         lines.append(("check", "none: validation.enabled is false"))
     else:

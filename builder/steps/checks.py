@@ -4,17 +4,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from builder.backend.cuda import Gpu
-from builder.backend.toolchain import Toolchain
+from builder.backend.loading import Plan
 from builder.data.labels import Labels
 from builder.data.samples import Samples
 from builder.manifest import LOG, RUNTIME_CACHE, Latency
 from builder.quality.measurement import Measurement
 from builder.recipe.schema import Head, Nms
-from builder.steps.engine import Lowering
+from builder.steps.engine import Lowering, Runnable
 from builder.steps.model import FloatModel, open_model
 from builder.store.cache import Entry
-from builder.store.digests import SourceFile
 from builder.tensors import Interface, TensorSpec, shapes_at
 
 if TYPE_CHECKING:
@@ -85,34 +83,27 @@ def check_engine(
     trial: Trial,
     lowered: tuple[Entry[FloatModel], Lowering] | None,
     nms: Nms,
-    plan: SourceFile,
-    tensors: Interface,
+    engine: Runnable,
     loaded: Entry[Latency],
-    toolchain: Toolchain,
-    gpu: Gpu,
 ) -> Measurement:
     """Against the parsed model, or against the `lowered` graph that has passed its own check."""
     from builder.backend.child import in_child
-    from builder.backend.gpus import claim_gpu
 
-    arguments = trial, lowered, nms, plan.path, tensors, loaded.folder / RUNTIME_CACHE, toolchain
-    with claim_gpu(gpu) as device:
-        return in_child(folder / LOG, device, _check_engine, *arguments)
+    arguments = trial, lowered, nms, engine.plan(), loaded.folder / RUNTIME_CACHE
+    return in_child(folder / LOG, engine.gpu, _check_engine, *arguments)
 
 
 def _check_engine(
     trial: Trial,
     lowered: tuple[Entry[FloatModel], Lowering] | None,
     nms: Nms,
-    plan: Path,
-    tensors: Interface,
+    plan: Plan,
     kernels: Path,
-    toolchain: Toolchain,
 ) -> Measurement:
     from builder.quality import engine_check
     from builder.runtime.engine import Engine
 
-    engine = Engine(plan, toolchain.module, tensors, kernels)
+    engine = Engine(plan, kernels)
     reference, model = (
         _simulate(*lowered, trial) if lowered else open_model(trial.parsed, trial.inputs)
     )

@@ -1,19 +1,34 @@
-"""From the float graph and its precision to the final graph, and to a plan."""
+"""From the float graph and its precision to the final graph, and to a plan that loads."""
 
-from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from builder.backend.compile import Options, compile_plan
+from builder.backend.compile import Compiled, Network, compile_plan
 from builder.backend.cuda import Gpu
+from builder.backend.loading import Plan
+from builder.backend.options import Options, TimingCache
 from builder.backend.toolchain import Toolchain, first_gpu
+from builder.backend.weak_typing import Types
 from builder.errors import InputError
 from builder.manifest import ENGINE, GRAPH, LOG, RUNTIME_CACHE, Latency, LayerRecord
-from builder.recipe.schema import QUANTIZED, Dimension, Head, Layers, Nms, Precision
+from builder.progress import log
+from builder.recipe.schema import (
+    QUANTIZED,
+    Dimension,
+    Head,
+    Layers,
+    Nms,
+    Precision,
+    Profile,
+    TensorFormat,
+)
+from builder.recipe.shapes import profiles_of
 from builder.steps.model import FloatModel, open_model, with_batch
 from builder.store.cache import Entry
 from builder.store.digests import SourceFile
 from builder.tensors import Interface, TensorSpec, shapes_at
+
+_LARGEST_SHARED_KERNELS = 2**26  # each engine is published with a copy
 
 
 @dataclass(frozen=True)
@@ -24,9 +39,41 @@ class Lowering:
 
 
 @dataclass(frozen=True)
+class Boundary:
+    """What the application sees."""
+
+    inputs: tuple[TensorSpec, ...]
+    io: tuple[TensorFormat, ...]
+    profiles: tuple[Profile, ...]
+
+
+@dataclass(frozen=True)
+class Dialect:
+    weakly_typed: bool
+    legacy: bool
+
+
+@dataclass(frozen=True)
 class FinalGraph:
     tensors: Interface
     layers: tuple[LayerRecord, ...]
+    plugins: tuple[str, ...]
+    types: Types | None
+
+
+@dataclass(frozen=True)
+class Runnable:
+    file: SourceFile
+    tensors: Interface
+    options: Options
+    toolchain: Toolchain
+    gpu: Gpu
+
+    def plan(self) -> Plan:
+        libraries = tuple(plugin.path for plugin in self.options.plugins)
+        return Plan(
+            self.file.path, self.toolchain.module, self.tensors, self.options.engine, libraries
+        )
 
 
 def assemble(
@@ -35,19 +82,26 @@ def assemble(
     inputs: tuple[TensorSpec, ...],
     batch: Dimension,
     lowering: Lowering,
-    buffers: tuple[TensorSpec, ...],
     head: Head | None,
     nms: Nms | None,
+    boundary: Boundary,
+    dialect: Dialect,
 ) -> FinalGraph:
-    from builder.graph import attach
+    from builder.backend import legacy_graph
+    from builder.graph.attach import attach_head, attach_inputs
+    from builder.graph.boundary import convert_boundary
     from builder.graph.files import save
     from builder.graph.mish import spell_out_mish
+    from builder.graph.profile import require_shapes, set_profile
     from builder.graph.trace import trace
     from builder.precision.decisions import decide
     from builder.precision.layers import weighted_layers
     from builder.precision.lowering import lower
 
     graph, interface = open_model(model, with_batch(inputs, batch))
+    if dialect.legacy:
+        legacy_graph.spell_out_newer_operators(graph)
+        set_profile(graph, interface.inputs)
     decisions = decide(graph, lowering.precision, lowering.kept, lowering.ranges)
     if lowering.precision in QUANTIZED and not decisions.quantized and not model.result.quantized:
         raise InputError(
@@ -60,42 +114,68 @@ def assemble(
     )
     lower(graph, decisions)
     spell_out_mish(graph)
-    tensors = attach.assemble(graph, interface, buffers, head, nms)
+    if head:
+        attach_head(graph, interface, head, nms)
+    attach_inputs(graph, interface.inputs, boundary.inputs)
+    tensors = Interface(boundary.inputs, set_profile(graph, boundary.inputs))
+    tensors = convert_boundary(graph, tensors, boundary.io)
+    tensors = replace(tensors, profiles=profiles_of(tensors.inputs, boundary.profiles))
+    for profile in tensors.profiles:
+        require_shapes(graph, profile)
+    types = legacy_graph.weaken(graph) if dialect.weakly_typed else None
+    if dialect.legacy:
+        legacy_graph.lower_opset(graph)
     save(graph, folder, single_file=True)
-    return FinalGraph(tensors, layers)
+    return FinalGraph(
+        tensors, layers, tuple(sorted({n.op for n in graph.nodes if n.domain})), types
+    )
 
 
-def compile(folder: Path, graph: Entry[FinalGraph], options: Options, toolchain: Toolchain) -> None:
+def compile(
+    folder: Path,
+    graph: Entry[FinalGraph],
+    options: Options,
+    toolchain: Toolchain,
+    timing: TimingCache,
+) -> dict[str, int]:
     from builder.backend.child import in_child
-    from builder.backend.gpus import claim_gpu
 
-    gpu = first_gpu() if toolchain.backend == "tensorrt" else None
-    arguments = graph.folder / GRAPH, folder / ENGINE, graph.result.tensors.inputs, options
-    with claim_gpu(gpu) if gpu else nullcontext() as device:
-        in_child(folder / LOG, device, compile_plan, *arguments, toolchain)
+    # TensorRT-RTX times nothing, so it needs neither a GPU nor a timing cache.
+    gpu, cache = (first_gpu(), timing.path) if toolchain.backend == "tensorrt" else (None, None)
+    network = Network(graph.folder / GRAPH, graph.result.tensors, graph.result.types)
+    arguments = network, folder / ENGINE, options, toolchain, cache
+    compiled: Compiled = in_child(folder / LOG, gpu, compile_plan, *arguments)
+    if compiled.ignored_timing_cache:
+        log.warning("%s was damaged, or for another GPU or release; it is now *.rejected", cache)
+    return compiled.layers
 
 
-def load(
-    folder: Path, plan: SourceFile, tensors: Interface, toolchain: Toolchain, gpu: Gpu
-) -> Latency:
+def load(folder: Path, engine: Runnable, kernels: TimingCache) -> Latency:
     """A plan that builds may still not load. This one does, and its kernels are saved."""
     from builder.backend.child import in_child
-    from builder.backend.gpus import claim_gpu
 
-    with claim_gpu(gpu) as device:
-        return in_child(folder / LOG, device, _load, folder, plan.path, tensors, toolchain, gpu)
+    return in_child(folder / LOG, engine.gpu, _load_engine, folder, engine, kernels.path)
 
 
-def _load(folder: Path, plan: Path, tensors: Interface, toolchain: Toolchain, gpu: Gpu) -> Latency:
+def _load_engine(folder: Path, runnable: Runnable, shared: Path) -> Latency:
     import statistics
 
+    from builder.backend.timing import cache_lock
     from builder.data.feeds import groups, load_feed
     from builder.data.samples import Samples
     from builder.runtime.engine import Engine
+    from builder.store.atomic import write_atomically
+    from builder.store.locks import locked
 
-    engine = Engine(plan, toolchain.module, tensors)
-    engine.run(load_feed(next(groups(Samples.generate(1), tensors.inputs)), tensors.inputs).tensors)
+    inputs = (runnable.tensors.profiles or [runnable.tensors.inputs])[0]
+    feeds = load_feed(next(groups(Samples.generate(1), inputs)), inputs).tensors
+    with locked(cache_lock(shared)):  # held throughout, since runtime caches cannot be merged
+        reusable = runnable.toolchain.backend == "rtx" and shared.is_file()
+        reusable = reusable and shared.stat().st_size < _LARGEST_SHARED_KERNELS
+        engine = Engine(runnable.plan(), shared if reusable else None)
+        engine.run(feeds)
+        if kernels := engine.kernels():
+            write_atomically(shared, kernels)
+            (folder / RUNTIME_CACHE).write_bytes(kernels)
     milliseconds = statistics.median(engine.time(launches=20, repeats=7))
-    if kernels := engine.kernels():
-        (folder / RUNTIME_CACHE).write_bytes(kernels)
-    return Latency(round(milliseconds, 4), gpu.name, engine.uses_cuda_graph)
+    return Latency(round(milliseconds, 4), runnable.gpu.name, engine.uses_cuda_graph)

@@ -22,6 +22,8 @@ class FloatModel:
     exported_batch: int
     repaired: tuple[str, ...]  # nodes that had the batch baked in
     batch_obstacle: str | None
+    operators: dict[str, str]  # each, with the name of one node
+    custom: tuple[str, ...]  # those that are not ONNX's, and so run only in TensorRT
 
 
 def parse(
@@ -31,10 +33,10 @@ def parse(
     from builder.graph.files import save
     from builder.graph.inputs import bind_inputs, exported_shapes
     from builder.graph.trace import ShapeError
-    from builder.parsers.dispatch import parse_model
+    from builder.parsers.dispatch import parser_of
     from builder.precision.prequantized import check_existing_quantization
 
-    graph = parse_model(source, inputs, outputs)
+    graph = parser_of(source).parse(source, inputs, outputs)
     quantized = check_existing_quantization(graph)
     bound = bind_inputs(graph, inputs)
     specs = [entry.spec for entry in bound]
@@ -50,7 +52,11 @@ def parse(
         ]
     save(graph, folder)
     source.require_unchanged()
-    return FloatModel(tuple(bound), quantized, freedom.exported, freedom.repaired, freedom.obstacle)
+    nodes = [node for scope in (graph, *graph.subgraphs(recursive=True)) for node in scope.nodes]
+    operators = {node.op: node.name for node in reversed(nodes)}
+    custom = tuple(sorted({node.op for node in nodes if node.domain}))
+    batch = freedom.exported, freedom.repaired, freedom.obstacle
+    return FloatModel(tuple(bound), quantized, *batch, operators, custom)
 
 
 def rewrite(folder: Path, parsed: Entry[FloatModel]) -> FloatModel:
@@ -91,7 +97,7 @@ def shape(
     _, interface = open_model(model, with_batch(inputs, batch))
     if head:
         match_head(head, interface)
-    if rebatched and facts.repaired:
+    if rebatched and facts.repaired and not facts.custom:
         require_independent_samples(load(model.folder), inputs, facts.repaired)
 
 

@@ -35,11 +35,13 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def write_atomically(target: Path, content: str | Path, sync: bool = True) -> None:
-    """Write text, or copy a file. A copy, never a link: editing it must not reach the original."""
+def write_atomically(target: Path, content: str | bytes | Path, sync: bool = True) -> None:
+    """Write text or bytes, or copy a file. Never a link: edits must not reach the original."""
     with scratch_beside(target) as scratch:
         if isinstance(content, Path):
             shutil.copyfile(content, scratch)
+        elif isinstance(content, bytes):
+            scratch.write_bytes(content)
         else:
             scratch.write_text(content, encoding="utf-8", errors="backslashreplace")
         if sync:

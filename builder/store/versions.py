@@ -24,10 +24,10 @@ def _source_files() -> list[Path]:
 
 @functools.cache
 def library_versions() -> dict[str, str]:
-    return {module: _installed_version(module) for module in _LIBRARIES}
+    return {module: module_version(module) for module in _LIBRARIES}
 
 
-def _installed_version(module: str) -> str:
+def module_version(module: str) -> str:
     """From the name of the folder that installers leave; importlib.metadata is far slower."""
     spec = find_spec(module)
     if spec is None or spec.origin is None:

@@ -1,0 +1,90 @@
+"""A final graph as older releases need it: in float32 throughout, and at opset 17."""
+
+import numpy as np
+import onnx_graphsurgeon as gs
+
+from builder.backend.weak_typing import Types
+from builder.errors import InputError
+from builder.graph.edit import Ops, declare_opset, describe, tidy
+from builder.graph.simplify import remove_no_ops
+from builder.graph.widen import is_half, widen
+
+_LEGACY_OPSET = 17
+# Attributes that came later, with the value that means what the operator always did.
+_LATER = {"saturate": 1, "antialias": 0, "keep_aspect_ratio_policy": "stretch", "block_size": 0}
+_LATER |= {"noop_with_empty_axes": 0, "output_dtype": 0}
+
+
+def weaken(graph: gs.Graph) -> Types:
+    """Take the 16-bit types out, and return what TensorRT must be told in their place."""
+    results = [(node, tensor) for node in graph.nodes for tensor in node.outputs]
+    float32 = [t.name for node, t in results if t.dtype == np.float32 and node.op != "Cast"]
+    types = Types(
+        half=any(is_half(tensor.dtype) for node, tensor in results),
+        int8=any(node.op == "DequantizeLinear" for node in graph.nodes),
+        float32=tuple(sorted(float32)),
+    )
+    widen(graph)
+    remove_no_ops(graph)
+    return types
+
+
+def spell_out_newer_operators(graph: gs.Graph) -> None:
+    """Before lowering, so that the rules on float32 see a normalization's squares."""
+    ops = Ops(graph, "legacy")
+    for node in list(graph.nodes):
+        x = node.inputs[0] if node.inputs else None
+        if node.op == "HardSwish":
+            node.op, node.inputs = "Mul", [x, ops("HardSigmoid", x, alpha=1 / 6, beta=0.5)]
+        elif node.op == "Gelu":
+            if node.attrs.pop("approximate", "none") == "tanh":
+                cubic = ops("Mul", ops("Pow", x, 3.0), 0.044715)
+                step = ops("Tanh", ops("Mul", ops("Add", x, cubic), (2 / np.pi) ** 0.5))
+            else:
+                step = ops("Erf", ops("Mul", x, 0.5**0.5))
+            node.op, node.inputs = "Mul", [ops("Mul", x, 0.5), ops("Add", step, 1.0)]
+        elif node.op == "LayerNormalization" and node.attrs.get("axis", -1) < 0:
+            axes = list(range(node.attrs.get("axis", -1), 0))
+            centred = ops("Sub", x, ops("ReduceMean", x, axes))
+            variance = ops("ReduceMean", ops("Pow", centred, 2.0), axes)
+            deviation = ops("Sqrt", ops("Add", variance, node.attrs.get("epsilon", 1e-5)))
+            scaled = ops("Mul", ops("Div", centred, deviation), node.inputs[1])
+            node.op, node.inputs = "Add", [scaled, (*node.inputs, ops.constant(0.0))[2]]
+            node.attrs.clear()
+    tidy(graph)
+
+
+def lower_opset(graph: gs.Graph) -> None:
+    for scope in (graph, *graph.subgraphs(recursive=True)):
+        for node in scope.nodes:
+            if not node.domain:
+                _lower_node(node)
+    declare_opset(graph, _LEGACY_OPSET)
+    tidy(graph)
+
+
+def _lower_node(node: gs.Node) -> None:
+    for name, usual in _LATER.items():
+        if node.op != "ReduceSum" and node.attrs.pop(name, usual) != usual:
+            raise _too_new(node, f"its {name}")
+    if node.op == "Split":
+        node.attrs.pop("num_outputs", None)
+    elif node.op == "GridSample" and node.attrs.get("mode") in ("linear", "cubic"):
+        node.attrs["mode"] = f"bi{node.attrs['mode']}"
+    elif node.op.startswith("Reduce") and node.op != "ReduceSum" and len(node.inputs) > 1:
+        axes = node.inputs.pop()
+        if isinstance(axes, gs.Constant):
+            node.attrs["axes"] = axes.values.tolist()
+        elif axes.name:
+            raise _too_new(node, "axes that are computed")
+    elif (node.op == "Resize" and "axes" in node.attrs) or (
+        node.op == "Pad" and len(node.inputs) > 3
+    ):
+        raise _too_new(node, "its axes")
+
+
+def _too_new(node: gs.Node, what: str) -> InputError:
+    return InputError(
+        f"TensorRT 8 parses opset {_LEGACY_OPSET}, in which {describe(node)} cannot have {what}. "
+        f"Export the model with opset {_LEGACY_OPSET}."
+    )

@@ -1,0 +1,108 @@
+"""What each TensorRT release can do. The library is no guide: RTX accepts what it ignores."""
+
+from dataclasses import dataclass
+
+from builder.backend.toolchain import Toolchain
+from builder.errors import InputError
+from builder.recipe.schema import Recipe
+
+OLDEST = (8, 5)
+_NEVER, _ALWAYS = (99, 0), (0, 0)
+_RTX_LACKS = {"NonMaxSuppression", "NonZero"}
+
+
+@dataclass(frozen=True)
+class Support:
+    since: tuple[int, int] = OLDEST  # in standard TensorRT
+    until: tuple[int, int] = _NEVER  # the first release without it
+    rtx: tuple[int, int] = _NEVER
+
+
+_FEATURES = {
+    "precision=int8": Support(rtx=(1, 7)),
+    "precision=bf16": Support((10, 0), rtx=_ALWAYS),
+    "precision=fp8": Support((10, 0), rtx=_ALWAYS),
+    "nms.plugin": Support(),
+    "engine.plugins": Support(),
+    "engine.optimization_level": Support((8, 6)),
+    "engine.sparsity": Support(),
+    "engine.refit": Support(),
+    "engine.version_compatible": Support((8, 6), rtx=_ALWAYS),
+    "engine.hardware_compatibility=ampere_plus": Support((8, 6)),
+    "engine.hardware_compatibility=same_compute_capability": Support((10, 9)),
+    "engine.aux_streams": Support((8, 6), rtx=_ALWAYS),
+    "engine.tactic_sources": Support(),
+    "engine.tactic_sources=cublas": Support(until=(11, 0)),
+    "engine.tactic_sources=cublas_lt": Support(until=(11, 0)),
+    "engine.tactic_sources=cudnn": Support(until=(11, 0)),
+    "engine.dla_core": Support(),
+    "engine.gpu_fallback": Support(),
+    "engine.error_on_timing_cache_miss": Support((10, 0)),
+}
+
+
+def is_weakly_typed(toolchain: Toolchain, recipe: Recipe) -> bool:
+    """Before 11, a DLA takes no strongly typed network."""
+    last = (11, 0) if recipe.engine.dla_core is not None else (10, 0)
+    return toolchain.backend == "tensorrt" and toolchain.release < last
+
+
+def is_legacy(toolchain: Toolchain) -> bool:
+    """8.x parses no further than opset 17, and cannot be relied on to build the NMS loop."""
+    return toolchain.backend == "tensorrt" and toolchain.release < (10, 0)
+
+
+def require_support(toolchain: Toolchain, recipe: Recipe) -> None:
+    rtx, release = toolchain.backend == "rtx", toolchain.release
+    if not rtx and release < OLDEST:
+        raise InputError(f"{toolchain} is too old: 8.5 is the oldest release that builder drives.")
+    for feature in _requested(recipe):
+        support = _FEATURES.get(feature)
+        if support and not (
+            release >= support.rtx if rtx else support.since <= release < support.until
+        ):
+            raise InputError(f"{toolchain} cannot do {feature}. Remove it, or use {_who(support)}.")
+    if recipe.engine.dla_core is None:
+        return
+    if (10, 8) <= release < (11, 4):
+        raise InputError(f"{toolchain} cannot do engine.dla_core. Use 10.7 or older, or 11.4.")
+    if recipe.precision != "fp16":
+        raise InputError(
+            f"{toolchain} cannot do precision={recipe.precision} with engine.dla_core: a DLA has "
+            "no float32, and its INT8 does not take Q/DQ. Use precision=fp16."
+        )
+
+
+def require_operators(
+    toolchain: Toolchain, operators: dict[str, str], custom: tuple[str, ...]
+) -> None:
+    """`operators` holds one node's name for each."""
+    lacking = (
+        sorted(operators.keys() & {*_RTX_LACKS, *custom}) if toolchain.backend == "rtx" else []
+    )
+    if lacking:
+        nodes = ", ".join(f"{operator} (node '{operators[operator]}')" for operator in lacking)
+        raise InputError(
+            f"{toolchain} has no plugins, and cannot build {nodes}. Cut the graph before them "
+            "with outputs (head adds decode and NMS back), or use backend=tensorrt."
+        )
+
+
+def _requested(recipe: Recipe) -> list[str]:
+    features = [f"precision={recipe.precision}", *(["nms.plugin"] if recipe.nms.plugin else [])]
+    defaults = Recipe().engine
+    for name, value in vars(recipe.engine).items():
+        if value != getattr(defaults, name) or type(value) is not type(getattr(defaults, name)):
+            choices = value if isinstance(value, tuple) else (value,)
+            features += [f"engine.{name}", *(f"engine.{name}={choice}" for choice in choices)]
+    return features
+
+
+def _who(support: Support) -> str:
+    span = "or newer" if support.until == _NEVER else f"to {support.until[0] - 1}"
+    standard = f"standard TensorRT {support.since[0]}.{support.since[1]} {span}"
+    if support.rtx == _NEVER:
+        return standard
+    return f"{standard}, or TensorRT-RTX" + (
+        "" if support.rtx == _ALWAYS else " {}.{}".format(*support.rtx)
+    )

@@ -1,0 +1,337 @@
+"""Engine options on the real TensorRT-RTX, and other releases through their lists of names."""
+
+import ast
+import json
+from contextlib import nullcontext
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from numpy.testing import assert_allclose
+
+from builder.backend import child, library, toolchain
+from builder.backend.cuda import Gpu
+from builder.backend.loading import LoadedPlan, Plan
+from builder.errors import InputError
+from builder.locations import PACKAGE
+from builder.manifest import Latency
+from builder.recipe.compose import compose_jobs
+from builder.runtime import formats
+from builder.tensors import TensorSpec
+from tests.fake_tensorrt import FakeTensorRT
+from tests.support import (
+    UNCHECKED,
+    build,
+    graph_of,
+    noise,
+    runner,
+    write_convnet,
+    write_images,
+    write_model,
+    write_recipe,
+)
+
+STANDARD_ONLY = {
+    "optimization_level": "5",
+    "sparsity": "true",
+    "refit": "true",
+    "hardware_compatibility": "ampere_plus",
+    "tactic_sources": "[cudnn]",
+    "dla_core": "0",
+    "gpu_fallback": "true engine.dla_core=0",
+    "error_on_timing_cache_miss": "true",
+    "plugins": "[libmine.so]",
+}
+RELEASES = ["8.5.3", "8.6.1", "10.3.0", "10.16.1", "11.4.0"]
+
+
+@pytest.mark.parametrize("option", STANDARD_ONLY)
+def test_rtx_refuses_what_it_would_ignore_before_any_step(cli, option):
+    run = cli("recipe=demo", *f"engine.{option}={STANDARD_ONLY[option]}".split())
+    assert run.refused("TensorRT-RTX", "cannot do engine.", "standard TensorRT")
+    assert "parse" not in run.err
+
+
+@pytest.mark.parametrize(
+    ("words", "messages"),
+    [
+        ("nms.plugin=true", ["TensorRT-RTX", "nms.plugin"]),
+        ("engine.architectures=[sm70]", ["sm70", "sm75"]),
+        ("engine.architectures=[sm86] precision=fp8", ["fp8", "Available: sm89"]),
+        ("target=jetson_orn", ["Did you mean 'jetson_orin'"]),
+        ("batch=[1,2,4] engine.profiles=[{batch:8}]", ["engine.profiles.0", "Widen"]),
+        ("engine.io=[{name:image}]", ["Did you mean 'images'"]),
+        ("engine.io=[{name:detection_scores,dtype:int8}]", ["range"]),
+        ("engine.io=[{name:detection_scores,format:chw4}]", ["chw4", "NCHW"]),
+    ],
+)
+def test_impossible_options_are_refused(cli, words, messages):
+    assert cli("recipe=demo", UNCHECKED, *words.split()).refused(*messages)
+
+
+def test_targets_are_a_group_for_the_command_line_and_for_recipes():
+    def recipe(*words):
+        return compose_jobs(list(words))[0].recipe
+
+    dla = recipe("recipe=demo", "target=jetson_orin_dla", "engine.dla_core=1")
+    assert (dla.backend, dla.engine.architectures, dla.engine.dla_core) == (
+        "tensorrt",
+        ("sm87",),
+        1,
+    )
+    turing = write_recipe("turing", defaults=["demo", {"target": "rtx_turing"}])
+    assert build(turing, UNCHECKED).manifest.toolchain.capabilities == (75,)
+
+
+def test_several_profiles_and_io_formats_build():
+    io = [
+        {"name": "x", "dtype": "int8", "format": "chw4", "range": 2.54},
+        {"name": "y", "dtype": "float16"},
+    ]
+    built = build(
+        write_convnet(engine={"io": io, "profiles": [{"batch": 1}, {"batch": [2, 4, 8]}]})
+    )
+    assert [specs[0].max[0] for specs in built.manifest.tensors.profiles] == [1, 8]
+    levels = np.int8(noise(1, 3, 16, 16) * 20)
+    (y,) = runner(built)(levels)
+    assert y.dtype == np.float16
+    assert_allclose(y, runner("model.onnx")(levels * np.float32(0.02))[0], atol=0.02)
+
+
+@pytest.mark.parametrize(("layout", "place"), [("chw4", (1, 1, 2, 3, 1)), ("hwc8", (1, 2, 3, 5))])
+def test_vectorized_formats_place_each_value_as_tensorrt_does(layout, place):
+    values = noise(2, 6, 3, 4)
+    spec = TensorSpec("x", "float32", *[values.shape] * 3, format=layout)
+    buffer = np.empty(formats.stored_shape(values.shape, layout), np.float32)
+    formats.pack(values, spec, buffer)
+    assert buffer[place] == values[1, 5, 2, 3]
+    assert np.array_equal(formats.unpack(buffer, spec, values.shape), values)
+
+
+def test_the_manifest_counts_kernels_by_their_real_precision_and_the_log_is_whole(cli):
+    run = cli(write_convnet(), write_images(), "precision=int8", UNCHECKED)
+    assert json.loads((run.directory / "manifest.json").read_text())["engine_layers"]["int8"] == 3
+    assert "[WARNING]" in (run.directory / "build.log").read_text()
+    assert "WARNING" not in run.err
+
+
+def write_custom_model():
+    model = write_model(
+        """(float[1,3,8,8] x) => (float[] y) {
+            m = Mystery<gain=2.0>(x)
+            y = Conv(m, w)
+        }""",
+        w=noise(4, 3, 1, 1),
+    )
+    model.graph.value_info.append(onnx.helper.make_tensor_value_info("m", 1, [1, 3, 4, 4]))
+    onnx.save(model, "model.onnx")
+    return write_recipe()
+
+
+def test_rtx_names_the_operators_that_it_lacks(cli):
+    assert cli(write_custom_model()).refused("Mystery (node 'm_node')", "backend=tensorrt")
+    write_model("(float[1,4] x) => (int64[] y) { y = NonZero(x) }")
+    assert cli("recipe=model").refused("NonZero (node 'y_node')")
+
+
+@pytest.fixture
+def listings(data):
+    folder = data.parent / "reference/tensorrt-api"
+    if not folder.is_dir():
+        pytest.skip("no lists of TensorRT's names beside BUILDER_TEST_DATA")
+    return folder
+
+
+@pytest.fixture
+def install(listings, monkeypatch):
+    """Makes a release, and a GPU for it, appear. Its work happens in this process."""
+
+    def call_here(log, gpu, function, *arguments):
+        log.touch()
+        return Latency(1.0, gpu.name, True) if "load" in function.__name__ else function(*arguments)
+
+    def install(version, module="tensorrt", gpu="one"):
+        library._open.cache_clear()
+        monkeypatch.setattr(toolchain, "visible_gpus", lambda: (Gpu(gpu, 89),))
+        return FakeTensorRT(listings / f"{module}-{version}.json", module, version, gpu).install(
+            monkeypatch
+        )
+
+    monkeypatch.setattr(child, "in_child", call_here)
+    monkeypatch.setattr(child, "claim_gpu", nullcontext)
+    yield install
+    library._open.cache_clear()
+
+
+EVERY_OPTION = [
+    *(f"engine.{name}={value}" for name, value in STANDARD_ONLY.items() if name != "plugins"),
+    *(f"precision={precision}" for precision in ("fp32", "tf32", "bf16", "int8", "fp8")),
+    "engine.hardware_compatibility=same_compute_capability",
+    "engine.tactic_sources=[cublas,cublas_lt,jit_convolutions]",
+    "engine.version_compatible=true",
+    "engine.aux_streams=2",
+    "engine.architectures=[sm89]",
+    "engine.profiles=[{batch:1},{batch:2}]",
+    "engine.io=[{name:x,dtype:float16,format:hwc8},{name:y,dtype:int8,format:chw32,range:4}]",
+]
+REFUSED = {
+    "8.5.3": "optimization_level miss bf16 fp8 compatib aux_streams",
+    "8.6.1": "miss bf16 fp8 same_compute",
+    "10.3.0": "same_compute",
+    "10.16.1": "dla_core",
+    "11.4.0": "cudnn cublas",
+    "1.6.1": "optimization_level sparsity refit compatibility= tactic dla_core miss precision=int8",
+    "1.7.1": "optimization_level sparsity refit compatibility= tactic dla_core miss",
+}
+
+
+@pytest.mark.parametrize("version", REFUSED)
+def test_every_option_uses_only_names_that_the_release_has_or_is_refused(install, version):
+    module = "tensorrt_rtx" if version.startswith("1.") else "tensorrt"
+    install(version, module)
+    words = write_convnet(), write_images(), UNCHECKED, "layers.fp32=[y_node]"
+    build(*words)
+    for option in EVERY_OPTION:
+        if any(word in option for word in REFUSED[version].split()):
+            with pytest.raises(InputError, match=f"{version} cannot do"):
+                build(*words, *option.split())
+        else:
+            built = build(*words, *option.split())
+            loaded = LoadedPlan(
+                Plan(built.engine, module, built.manifest.tensors, built.manifest.options), b"k"
+            )
+            assert (loaded.dtype("x"), bool(loaded.kernels())) == ("float32", module != "tensorrt")
+
+
+def test_the_runtime_uses_only_names_that_every_release_has(listings):
+    used = set()
+    for path in (PACKAGE / "runtime").glob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Attribute) and ast.unparse(node.value).endswith("context"):
+                used.add(node.attr)
+    assert {"execute_async_v3", "set_tensor_address"} <= used
+    for listing in listings.glob("*.json"):
+        assert used <= set(json.loads(listing.read_text())["IExecutionContext"]), listing.name
+
+
+@pytest.mark.parametrize("version", RELEASES)
+def test_one_recipe_means_the_same_on_every_release(install, version):
+    trt, legacy = install(version), version.startswith("8")
+    built = build(
+        "recipe=demo", "precision=int8", "calibrator.samples=4", "layers.fp32=[/stem/*]", UNCHECKED
+    )
+    assert built.directory.name.startswith("int8-tensorrt-")
+    assert built.manifest.engine_layers == {"fp16": 1, "int8": 1, "reformat": 1}
+    assert built.manifest.plugins == (("EfficientNMS_TRT",) if legacy else ())
+    assert [spec.opt for spec in built.manifest.tensors.outputs] == [
+        (1, 1),
+        (1, 100, 4),
+        (1, 100),
+        (1, 100),
+    ]
+    flags = trt.names["NetworkDefinitionCreationFlag"]
+    assert trt.called("create_network") == [
+        (1 << flags["EXPLICIT_BATCH" if legacy else "STRONGLY_TYPED"],)
+    ]
+    sources = trt.names["TacticSource"]
+    assert trt.called("set_tactic_sources") == [
+        (1 << sources["JIT_CONVOLUTIONS"] | 1 << sources["EDGE_MASK_CONVOLUTIONS"],)
+    ]
+    held = {name for _, name in trt.called("precision")}
+    if legacy:
+        assert {flag for (flag,) in trt.called("set_flag")} == {
+            "FP16",
+            "INT8",
+            "OBEY_PRECISION_CONSTRAINTS",
+        }
+        assert {"/stem/stem.0/stem.0.0/Conv", "decode/Exp"} <= held
+        assert not any(name.startswith("/fine") for name in held)
+    else:
+        assert not held and not trt.called("set_flag")
+    model = onnx.load(built.directory / "model.onnx")
+    assert model.opset_import[0].version == (17 if legacy else 19)
+    onnx.checker.check_model(model)
+
+
+def test_newer_operators_are_spelled_out_for_8(install):
+    install("8.5.3")
+    write_model(
+        """(float[1,4,8] x) => (float[1,4,4] y) {
+            n = LayerNormalization(x, scale, scale)
+            g = Gelu(n)
+            t = Gelu<approximate="tanh">(g)
+            h = HardSwish(t)
+            a, b = Split<axis=2, num_outputs=2>(h)
+            y = Mul(a, b)
+        }""",
+        20,
+        scale=noise(8),
+    )
+    built, x = build(write_recipe(), UNCHECKED), noise(1, 4, 8)
+    assert not {"Gelu", "HardSwish", "LayerNormalization"} & {
+        node.op_type for node in graph_of(built).node
+    }
+    assert_allclose(runner(built)(x)[0], runner("model.onnx")(x)[0], atol=1e-5)
+
+
+def test_custom_nodes_pass_through_and_say_which_steps_cannot_run(install, cli):
+    trt = install("10.16.1")
+    assert cli(write_custom_model(), "precision=int8").refused(
+        "Mystery", "the check", "calibration"
+    )
+    built = build("recipe=model", UNCHECKED, "batch=2")
+    assert (built.manifest.plugins, built.manifest.tensors.outputs[0].opt) == (
+        ("Mystery",),
+        (2, 4, 4, 4),
+    )
+    Path("libmine.so").write_text("no library")
+    assert cli("recipe=model", UNCHECKED, "engine.plugins=[libmine.so]").refused("libmine.so")
+    trt.parses = False
+    assert cli("recipe=model", UNCHECKED).refused("node 'm_node' (Mystery)", "engine.plugins")
+
+
+def test_a_device_that_lacks_an_option_is_named(install, cli):
+    install("10.3.0").dla_cores = 0
+    assert cli("recipe=demo", "engine.dla_core=0").refused(
+        "one (compute capability 8.9)", "dla_core"
+    )
+    assert cli("recipe=demo", "target=jetson_orin").refused("8.9", "sm87")
+
+
+def timed_nodes(path):
+    return set(json.loads(path.read_bytes())[1])
+
+
+def test_the_timing_cache_is_shared_by_recipes_and_split_by_gpu_and_release(install):
+    for version, gpu in ("10.3.0", "one"), ("10.3.0", "two"), ("11.4.0", "one"):
+        install(version, gpu=gpu)
+        build("recipe=demo", UNCHECKED)
+        build(write_convnet(), UNCHECKED)
+    caches = list(Path("outputs/.cache/timing").iterdir())
+    assert len(caches) == 3
+    assert all({"a_node", "decode/Exp"} <= timed_nodes(path) for path in caches)
+
+
+def test_entries_that_another_build_adds_meanwhile_are_merged(install, monkeypatch):
+    trt, path = install("10.3.0"), Path("shared.cache")
+    answer = trt.answer
+
+    def interleave(method, *arguments):
+        if method == "build_serialized_network":
+            path.write_text('["one", ["theirs"]]')
+        return answer(method, *arguments)
+
+    trt.answer = interleave
+    build(write_convnet(), UNCHECKED, f"cache.timing={path}")
+    assert {"theirs", "a_node"} <= timed_nodes(path)
+
+
+@pytest.mark.parametrize("content", ['["one", ["trunc', '["two", ["foreign"]]'])
+def test_a_bad_timing_cache_costs_one_warning_and_is_kept_aside(install, cli, content):
+    install("10.3.0")
+    Path("shared.cache").write_text(content)
+    run = cli(write_convnet(), UNCHECKED, "cache.timing=shared.cache")
+    assert (run.status, run.err.count("warning:")) == (0, 1)
+    assert "a_node" in timed_nodes(Path("shared.cache"))
+    assert Path("shared.cache.rejected").read_text() == content
