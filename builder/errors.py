@@ -18,6 +18,10 @@ class InputError(BuildError):
     exit_status = 2
 
 
+class LoadError(BuildError):
+    """A plan was built, but the GPU cannot prepare it to run."""
+
+
 class AccuracyError(BuildError):
     """The built model does not give the original's answers."""
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from builder.errors import explain
 from builder.locations import local_path
-from builder.pipeline import build
 from builder.progress import recording
 from builder.publishing import Built
 from builder.recipe.compose import Job
 from builder.store.cache import Store
+from builder.tuning import tuned
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Outcome:
 
 def build_job(job: Job) -> Built:
     with recording(), Store(local_path(job.recipe.cache.dir).absolute()) as store:
-        return build(job, store).publish()
+        return tuned(job, store).publish()
 
 
 def run_job(job: Job) -> Outcome:

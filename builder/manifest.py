@@ -19,6 +19,7 @@ GRAPH = "model.onnx"
 CONFIG = "config.yaml"
 LOG = "build.log"
 REPORT = "report.html"
+HOST_DECODER = "detect.onnx"
 RUNTIME_CACHE = "runtime.cache"
 
 
@@ -75,6 +76,7 @@ class Manifest:
     calibration_samples: int | None
     checks: Checks
     latency: Latency | None
+    candidates: dict[str, float] = field(default_factory=dict)  # what precision=auto timed, in ms
     files: dict[str, str] = field(default_factory=dict)  # SHA-256 of those that never change
 
     def share_of_macs(self, precision: str) -> float:

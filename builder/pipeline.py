@@ -16,7 +16,16 @@ from builder.recipe.schema import QUANTIZED, Layers, Nms
 from builder.recipe.shapes import engine_inputs, input_requests, model_inputs, requested_batch
 from builder.sources import locate_model
 from builder.steps.checks import check_engine
-from builder.steps.engine import Boundary, Dialect, Lowering, Runnable, assemble, compile, load
+from builder.steps.engine import (
+    Boundary,
+    Dialect,
+    Lowering,
+    Runnable,
+    assemble,
+    compile,
+    host_decoder,
+    load,
+)
 from builder.steps.model import parse, pin, rewrite, shape
 from builder.store.cache import Store, identity
 from builder.store.digests import digest_of
@@ -69,9 +78,15 @@ def build(job: Job, store: Store) -> Publication:
         nms = replace(recipe.nms, plugin=plugin)
     buffers = parsed.derive(lambda facts: engine_inputs(facts.inputs, recipe))
     boundary = Boundary(buffers, recipe.engine.io, recipe.engine.profiles)
-    graph = store.run(assemble, model, inputs, batch, lowering, head, nms, boundary, dialect)
+    graph = store.run(
+        assemble, model, inputs, batch, lowering, head, nms, boundary, recipe.rewrites, dialect
+    )
 
     publication = Publication(store, job, recipe, graph, options, toolchain)
+    if head and nms is None:
+        publication.include(
+            store.run(host_decoder, graph.result.tensors, head, replace(recipe.nms, plugin=None))
+        )
     plan, kernels, latency = publication.existing_engine(), {}, None
     if plan is None:
         compiled = publication.include(store.run(compile, graph, options, toolchain, timing))

@@ -41,6 +41,19 @@ class Built:
     def engine(self) -> Path:
         return self.directory / names.ENGINE
 
+    def fp16_latency(self) -> Latency | None:
+        """That of a sibling which differs only in being FP16, if one was timed on the same GPU."""
+
+        def likeness(manifest: Manifest) -> object:
+            gpu = manifest.latency and manifest.latency.gpu
+            return gpu, manifest.sources["model"], manifest.tensors, manifest.nms, manifest.options
+
+        for sibling in sorted(self.directory.parent.glob("fp16-*")):
+            with suppress(InputError):
+                if likeness(other := read_manifest(sibling)) == likeness(self.manifest):
+                    return other.latency
+        return None
+
 
 @dataclass(frozen=True)
 class Findings:
@@ -66,7 +79,8 @@ class Publication:
         self._store, self._job, self._recipe = store, job, recipe
         self._graph, self._options, self._toolchain = graph, options, toolchain
         self._logs: list[Path] = []
-        self._kernels: Path | None = None
+        self._extras: dict[str, SourceFile] = {}
+        self._candidates: dict[str, float] = {}
         classes = recipe.head.classes if recipe.head else None
         self._key = digest_of(
             identity(
@@ -84,15 +98,23 @@ class Publication:
         return SourceFile(path, digest) if digest and self._holds(names.ENGINE, digest) else None
 
     def include(self, entry: Entry[R]) -> Entry[R]:
-        """Publish a step's log and runtime cache."""
+        """Publish a step's log, and any file of its that a later build may replace."""
         if names.LOG in entry.files:
             self._logs.append(entry.folder / names.LOG)
-        if names.RUNTIME_CACHE in entry.files:
-            self._kernels = entry.folder / names.RUNTIME_CACHE
+        for name in {names.RUNTIME_CACHE, names.HOST_DECODER}.intersection(entry.files):
+            self._extras[name] = entry.file(name)
         return entry
 
     def of(self, findings: Findings) -> "Publication":
         self._findings = findings
+        return self
+
+    @property
+    def latency(self) -> Latency | None:
+        return self._findings.latency
+
+    def chosen_among(self, candidates: dict[str, float]) -> "Publication":
+        self._candidates = candidates
         return self
 
     def planned(self) -> str:
@@ -113,7 +135,8 @@ class Publication:
                 remove_leftovers(directory)
                 manifest = self._write(fresh)
             self._store.seconds["publish"] = time.perf_counter() - started
-        self._link_latest()
+        for precision in self._recipe.precision, *(["auto"] if self._candidates else []):
+            self._link_latest(precision)
         return Built(directory, manifest, dict(self._store.seconds))
 
     def _describe(self) -> Manifest:
@@ -150,6 +173,7 @@ class Publication:
             calibration_samples=origin.samples if origin else None,
             checks=found.checks,
             latency=found.latency,
+            candidates=self._candidates,
         )
 
     def _existing_manifest(self) -> Manifest | None:
@@ -166,9 +190,9 @@ class Publication:
         return path.is_file() and self._store.digests.of_one(path) == digest
 
     def _damaged(self, manifest: Manifest) -> bool:
-        wanted = [names.LOG, names.REPORT, *([names.RUNTIME_CACHE] if self._kernels else [])]
-        present = all((self.directory / name).exists() for name in wanted)
-        return not (present and all(self._holds(*file) for file in manifest.files.items()))
+        present = all((self.directory / name).exists() for name in (names.LOG, names.REPORT))
+        wanted = manifest.files | {name: file.identity for name, file in self._extras.items()}
+        return not (present and all(self._holds(*file) for file in wanted.items()))
 
     def _write(self, fresh: Manifest) -> Manifest:
         earlier = self._existing_manifest()
@@ -217,12 +241,11 @@ class Publication:
         logs = [path for path in (self.directory / names.LOG, *self._logs) if path.exists()]
         text = "".join(path.read_text(errors="replace") for path in logs) + transcript()
         files: dict[str, str | Path] = {names.LOG: text, names.REPORT: build_page(manifest)}
-        if self._kernels:
-            files[names.RUNTIME_CACHE] = self._kernels
+        files |= {name: file.path for name, file in self._extras.items()}
         return files | {names.MANIFEST: to_json(manifest)}  # last, as it vouches for the rest
 
-    def _link_latest(self) -> None:
-        link = self.directory.with_name(f"latest-{self._recipe.precision}{self._mark}")
+    def _link_latest(self, precision: str) -> None:
+        link = self.directory.with_name(f"latest-{precision}{self._mark}")
         with suppress(OSError):  # some file systems have no links
             if not link.is_symlink() or link.readlink().name != self.directory.name:
                 with scratch_beside(link) as scratch:
@@ -237,6 +260,7 @@ def _updated(earlier: Manifest, fresh: Manifest) -> Manifest:
     return replace(
         earlier,
         engine_layers=fresh.engine_layers or earlier.engine_layers,
+        candidates=fresh.candidates or earlier.candidates,
         head=fresh.head,
         nms=fresh.nms,
         checks=Checks(fresh.checks.graph or earlier.checks.graph, engine, not_run),

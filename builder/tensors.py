@@ -1,5 +1,6 @@
 """Descriptions of a model's inputs and outputs, shared by the build and the runtime."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -64,6 +65,14 @@ class Interface:
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     profiles: tuple[tuple[TensorSpec, ...], ...] = ()  # if not just the inputs' own shapes
+
+
+def is_classifier(model: Interface) -> bool:
+    """A picture goes in, and one row of numbers comes out."""
+    output, *others = model.outputs
+    sizes = output.opt[1:]
+    one_row = output.batched and bool(sizes) and max(sizes) == math.prod(sizes) > 1
+    return one_row and not others and "float" in output.dtype and any(s.image for s in model.inputs)
 
 
 def points(dimensions: Sequence[Dimension]) -> tuple[Shape, Shape, Shape]:

@@ -5,7 +5,7 @@ model:
   path: pkg://demo/demo.onnx
 inputs:
   - shape: [1, 3, 128, 128]
-    image: {resize: stretch, color: rgb, divide: 255}
+    image: {resize: stretch, color: rgb, divide: 255, in_engine: true}
 head:
   type: yolov4
   classes: [disc, square, triangle]

@@ -8,7 +8,7 @@ model:
   architecture: yolov4
 inputs:
   - shape: [1, 3, 512, 512]
-    image: {resize: stretch, color: rgb, divide: 255}
+    image: {resize: stretch, color: rgb, divide: 255, in_engine: true}
 head:
   type: yolov4
   classes: [head, person]

@@ -7,7 +7,7 @@ model:
   sha256: 04f0e55c26f58d17145b36045780fe1250d5bd2187543e11568e5141d05b3262
 inputs:
   - shape: [1, 3, 640, 640]
-    image: {resize: letterbox, color: rgb, divide: 255}
+    image: {resize: letterbox, color: rgb, divide: 255, in_engine: true}
 head:
   type: yolov5
   classes: pkg://coco.names

@@ -7,7 +7,7 @@ model:
   sha256: b2bc52f40e8e1c532427d5bde3575a5d5b571b739fab2c6df443733ed1589cbd
 inputs:
   - shape: [1, 3, 640, 640]
-    image: {resize: letterbox, color: rgb, divide: 255}
+    image: {resize: letterbox, color: rgb, divide: 255, in_engine: true}
 head:
   type: yolov8
   classes: pkg://coco.names

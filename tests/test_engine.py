@@ -34,7 +34,11 @@ def test_a_dynamic_batch_is_right_at_min_opt_and_max():
         ["head.format=detections", "batch=[1,2,4]"],
         ["head.format=boxes", "precision=bf16"],
         ["head.format=fastmot", "inputs.0.shape=[2,3,[64,128,256],[64,128,192]]"],
-        ["head.format=raw", "batch=3", "inputs.0.image.in_engine=true"],
+        ["head.format=raw", "batch=3", "inputs.0.image.in_engine=false"],
+        [
+            "engine.profiles=[{batch:1},{batch:[2,4,4]}]",
+            "engine.io=[{name:detection_scores,dtype:float16}]",
+        ],
         ["precision=fp8"],
     ],
     ids=" ".join,

@@ -22,7 +22,7 @@ SHAPES_THE_ENGINE = {
     "batch": "2",
     "precision": "fp16",
     "inputs.0.shape": "[1,3,96,96]",
-    "inputs.0.layout": "nhwc",
+    "rewrites.mish": "false",
     "inputs.0.image.resize": "letterbox",
     "inputs.0.image.interpolation": "area",
     "inputs.0.image.pad": "0",
@@ -71,6 +71,9 @@ SHAPES_NOTHING = {
     "validation.samples": "5",
     "validation.max_drop": "0.9",
     "backend": "rtx",
+    "inputs.0.layout": "nhwc",  # as in_engine already has it
+    "rewrites.pools": "false",  # the demo has nothing for these two to rewrite
+    "rewrites.alignment": "false",
     "cache.timing": "timing.cache",
     "nms.plugin": "false",
     "output_dir": "elsewhere",

@@ -19,14 +19,12 @@ def weaken(graph: gs.Graph) -> Types:
     """Take the 16-bit types out, and return what TensorRT must be told in their place."""
     results = [(node, tensor) for node in graph.nodes for tensor in node.outputs]
     float32 = [t.name for node, t in results if t.dtype == np.float32 and node.op != "Cast"]
-    types = Types(
-        half=any(is_half(tensor.dtype) for node, tensor in results),
-        int8=any(node.op == "DequantizeLinear" for node in graph.nodes),
-        float32=tuple(sorted(float32)),
-    )
+    half = any(is_half(tensor.dtype) for node, tensor in results)
+    int8 = any(node.op == "DequantizeLinear" for node in graph.nodes)
     widen(graph)
     remove_no_ops(graph)
-    return types
+    others = graph.tensors().keys() - float32
+    return Types(half, int8, tuple(sorted(float32)), tuple(sorted(others)))
 
 
 def spell_out_newer_operators(graph: gs.Graph) -> None:

@@ -1,10 +1,13 @@
 """A plan to an execution context, on any TensorRT release."""
 
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from builder.backend.library import allow_options, open_library
-from builder.errors import BuildError
+from builder.errors import LoadError
 from builder.progress import log
 from builder.recipe.schema import EngineOptions
 from builder.tensors import Interface
@@ -31,7 +34,7 @@ class LoadedPlan:
             allow_options(self._runtime, plan.options)
         self.engine = self._runtime.deserialize_cuda_engine(plan.path.read_bytes())
         if self.engine is None:
-            raise BuildError(f"{plan.module} cannot load {plan.path}:{self.logger.causes()}")
+            raise LoadError(f"{plan.module} cannot load {plan.path}:{self.logger.causes()}")
         self._kernels = None
         if rtx:
             self._config = self.engine.create_runtime_config()
@@ -47,13 +50,29 @@ class LoadedPlan:
         else:
             self.context = self.engine.create_execution_context()
         if self.context is None:
-            raise BuildError(
+            raise LoadError(
                 f"{plan.module} cannot prepare {plan.path} to run:{self.logger.causes()}"
             )
 
     def dtype(self, tensor: str) -> str:
         name = self.engine.get_tensor_dtype(tensor).name
         return {"FLOAT": "float32", "HALF": "float16"}.get(name, name.lower())
+
+    @contextmanager
+    def profiling(self) -> Iterator[dict[str, list[float]]]:
+        """Collects each layer's milliseconds, for runs that do not go through a CUDA graph."""
+        trt, times = self.trt, defaultdict[str, list[float]](list)
+
+        class Profiler(trt.IProfiler):  # type: ignore[name-defined]
+            def report_layer_time(self, name: str, milliseconds: float) -> None:
+                times[name].append(milliseconds)
+
+        self._profiler = self.context.profiler = Profiler()
+        self.context.enqueue_emits_profile = True
+        try:
+            yield times
+        finally:
+            self.context.enqueue_emits_profile = False
 
     def kernels(self) -> bytes | None:
         serialized = None if self._kernels is None else self._kernels.serialize()

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from builder.backend.toolchain import Toolchain
 from builder.errors import InputError
 from builder.recipe.schema import Recipe
+from builder.recipe.shapes import requested_batch
+from builder.tensors import bounds
 
 OLDEST = (8, 5)
 _NEVER, _ALWAYS = (99, 0), (0, 0)
@@ -21,7 +23,7 @@ class Support:
 _FEATURES = {
     "precision=int8": Support(rtx=(1, 7)),
     "precision=bf16": Support((10, 0), rtx=_ALWAYS),
-    "precision=fp8": Support((10, 0), rtx=_ALWAYS),
+    "precision=fp8": Support((10, 2), rtx=_ALWAYS),
     "nms.plugin": Support(),
     "engine.plugins": Support(),
     "engine.optimization_level": Support((8, 6)),
@@ -62,10 +64,22 @@ def require_support(toolchain: Toolchain, recipe: Recipe) -> None:
             release >= support.rtx if rtx else support.since <= release < support.until
         ):
             raise InputError(f"{toolchain} cannot do {feature}. Remove it, or use {_who(support)}.")
-    if recipe.engine.dla_core is None:
-        return
-    if (10, 8) <= release < (11, 4):
-        raise InputError(f"{toolchain} cannot do engine.dla_core. Use 10.7 or older, or 11.4.")
+    if recipe.precision == "fp8" and recipe.engine.hardware_compatibility == "ampere_plus":
+        raise InputError(f"{toolchain} cannot do fp8 for ampere_plus: Ampere has no FP8.")
+    if recipe.engine.dla_core is not None:
+        _require_dla(toolchain, recipe)
+    elif any(tensor.format == "chw16" for tensor in recipe.engine.io):
+        raise InputError(f"{toolchain} cannot do format chw16 without engine.dla_core. Use chw32.")
+
+
+def _require_dla(toolchain: Toolchain, recipe: Recipe) -> None:
+    sizes = [requested_batch(recipe), *(n for entry in recipe.inputs for n in entry.shape or ())]
+    if any(len(set(bounds(size))) > 1 for size in sizes):
+        raise InputError(
+            f"{toolchain} cannot do varying shapes on a DLA. Give each size one value."
+        )
+    if (10, 8) <= toolchain.release < (11, 4):
+        raise InputError(f"{toolchain} cannot do engine.dla_core. Use 10.7 or older, or 11.4.1.")
     if recipe.precision != "fp16":
         raise InputError(
             f"{toolchain} cannot do precision={recipe.precision} with engine.dla_core: a DLA has "

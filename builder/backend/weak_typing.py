@@ -6,7 +6,6 @@ from typing import Any
 from builder.backend.configuration import boundary
 from builder.tensors import Interface
 
-_UNNAMED = "(Unnamed"
 # They compute nothing, or their types are fixed by what they are.
 _UNCONSTRAINED = {"CONSTANT", "SHAPE", "IDENTITY", "CAST", "QUANTIZE", "DEQUANTIZE", "PLUGIN_V2"}
 
@@ -16,6 +15,7 @@ class Types:
     half: bool
     int8: bool
     float32: tuple[str, ...]  # tensors that must be computed in it, all the same
+    others: tuple[str, ...]  # the graph's other tensors
 
 
 def constrain(trt: Any, network: Any, config: Any, types: Types, tensors: Interface) -> None:
@@ -25,20 +25,20 @@ def constrain(trt: Any, network: Any, config: Any, types: Types, tensors: Interf
     if types.half or halves:
         config.set_flag(trt.BuilderFlag.FP16)
         config.set_flag(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
-        _hold_float32(trt, network, set(types.float32))
+        _hold_float32(trt, network, set(types.float32), set(types.others))
     for tensor in boundary(network):
         if tensor.name in halves:
             tensor.dtype = trt.float16
 
 
-def _hold_float32(trt: Any, network: Any, wanted: set[str]) -> None:
+def _hold_float32(trt: Any, network: Any, wanted: set[str], others: set[str]) -> None:
     """The parser names a node's result, but not the tensors between the layers that make it."""
     for layer in map(network.get_layer, reversed(range(network.num_layers))):
         outputs = [layer.get_output(index) for index in range(layer.num_outputs)]
         if not any(tensor.name in wanted for tensor in outputs):
             continue
         inputs = filter(None, map(layer.get_input, range(layer.num_inputs)))
-        wanted.update(tensor.name for tensor in inputs if tensor.name.startswith(_UNNAMED))
+        wanted.update(tensor.name for tensor in inputs if tensor.name not in others)
         if layer.type.name not in _UNCONSTRAINED and outputs[0].dtype == trt.float32:
             layer.precision = trt.float32
             for index, tensor in enumerate(outputs):

@@ -8,6 +8,8 @@ from builder.errors import InputError, choices
 _VERBS = {
     "plan": "say what a build would run, and why",
     "rebuild": "build a directory again from its config.yaml",
+    "infer": "print or draw an engine's answers for images",
+    "bench": "time an engine, and list its slowest layers",
     "gc": "free the cache",
 }
 _HELP = """\
@@ -44,6 +46,11 @@ def _add_recipe(parser: ArgumentParser) -> None:
     parser.add_argument("-m", "--multirun", action="store_true", help="sweep over a,b,c values")
 
 
+def _add_engine(parser: ArgumentParser) -> None:
+    parser.add_argument("directory", help="as a build printed it")
+    parser.add_argument("--plugin", action="append", default=[], metavar="LIBRARY")
+
+
 def _verb_parser(verb: str) -> ArgumentParser:
     parser = ArgumentParser(f"builder {verb}", description=_VERBS[verb])
     add = parser.add_argument
@@ -52,6 +59,14 @@ def _verb_parser(verb: str) -> ArgumentParser:
     elif verb == "rebuild":
         add("directory")
         add("overrides", nargs="*", metavar="key=value", help="for files that have moved")
+    elif verb == "infer":
+        _add_engine(parser)
+        add("images", nargs="+", help="files or folders")
+        add("--draw", metavar="DIR", help="also save the images there, with their boxes")
+    elif verb == "bench":
+        _add_engine(parser)
+        add("--batch", type=int, help="default: the opt batch")
+        add("--runs", type=int, default=300)
     elif verb == "gc":
         add("--max-size", metavar="SIZE", help="keep the most recently used, up to this: 20GiB")
         add("--max-age", metavar="AGE", help="keep what was used within this (default: 30d)")

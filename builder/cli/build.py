@@ -8,6 +8,7 @@ from builder.jobs import Outcome, run_job
 from builder.provenance import resolved_recipe
 from builder.recipe.compose import Job, compose_jobs
 from builder.recipe.overrides import is_for_hydra
+from builder.recipe.schema import QUANTIZED
 from builder.report.summary import summarize
 from builder.sizes import format_size
 
@@ -51,5 +52,9 @@ def show(outcome: Outcome) -> None:
     state = f"built in {outcome.seconds:.1f} s" if built.steps else "up to date"
     size = format_size(built.engine.stat().st_size)
     say(f"{outcome.job.name} {built.manifest.precision}: {state}, {size}")
-    say(aligned([(f"  {label}", text) for label, text in summarize(built.manifest)]))
+    lines, own = summarize(built.manifest), built.manifest.latency
+    fp16 = built.fp16_latency() if own and built.manifest.precision in QUANTIZED else None
+    if own and fp16 and fp16.milliseconds < own.milliseconds:
+        lines.append(("slower", f"than the FP16 engine, which takes {fp16.milliseconds:.3f} ms"))
+    say(aligned([(f"  {label}", text) for label, text in lines]))
     print(built.directory, flush=True)

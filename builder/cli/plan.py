@@ -5,16 +5,16 @@ import argparse
 from builder.cli.display import aligned
 from builder.errors import AccuracyError
 from builder.locations import local_path
-from builder.pipeline import build
 from builder.recipe.compose import compose_jobs
 from builder.store.planning import PlanningStore, Undetermined
+from builder.tuning import tuned
 
 
 def run(arguments: argparse.Namespace) -> int:
     for job in compose_jobs(arguments.overrides, arguments.multirun):
         with PlanningStore(local_path(job.recipe.cache.dir)) as store:
             try:
-                ending = build(job, store).planned()
+                ending = tuned(job, store).planned()
             except Undetermined:
                 ending = "the rest depends on those files"
             except AccuracyError:

@@ -47,6 +47,10 @@ def load_feed(group: Group, inputs: Sequence[TensorSpec]) -> Feed:
     return Feed(tensors, [placement for feed in feeds for placement in feed.placements])
 
 
+def generated_feed(inputs: Sequence[TensorSpec]) -> Tensors:
+    return load_feed(next(groups(Samples.generate(1), inputs)), inputs).tensors
+
+
 def to_engine_buffer(values: NDArray, model: TensorSpec, engine: TensorSpec) -> NDArray:
     """A batch as the model takes it, as an application would feed it to the engine."""
     if model.layout != engine.layout:

@@ -54,23 +54,38 @@ def place(image: Image, picture: tuple[int, int], target: tuple[int, int]) -> Pl
     return Placement(picture, (width, height), offset)
 
 
-def fit(pixels: NDArray, image: Image, size: tuple[int, int]) -> tuple[NDArray, Placement]:
-    """BGR pixels at the input's `size` (height, width) and in its colours: still uint8, HWC."""
+def fit(
+    pixels: NDArray,
+    image: Image,
+    size: tuple[int, int],
+    bgr: bool = True,
+    into: NDArray | None = None,
+) -> tuple[NDArray, Placement]:
+    """Pixels at the input's `size` (height, width) and in its colours: still uint8, HWC."""
     height, width = size
     placement = place(image, (pixels.shape[1], pixels.shape[0]), (width, height))
-    fitted = cv2.resize(
+    fitted = (
+        np.empty((height, width, 1 if image.color == "gray" else 3), np.uint8)
+        if into is None
+        else into
+    )
+    (left, top), (across, down), window = placement.offset, placement.resized, fitted
+    resized = cv2.resize(
         pixels, placement.resized, interpolation=_INTERPOLATIONS[image.interpolation]
     )
-    left, top = placement.offset
     if image.resize == "crop":
-        fitted = fitted[-top : height - top, -left : width - left]
+        resized = resized[-top : height - top, -left : width - left]
     elif image.resize == "letterbox":
-        margins = top, height - top - fitted.shape[0], left, width - left - fitted.shape[1]
-        fitted = cv2.copyMakeBorder(fitted, *margins, cv2.BORDER_CONSTANT, value=(image.pad,) * 3)
-    if image.color != "bgr":
-        code = cv2.COLOR_BGR2RGB if image.color == "rgb" else cv2.COLOR_BGR2GRAY
-        fitted = cv2.cvtColor(fitted, code)
-    return fitted.reshape(height, width, -1), placement
+        window = fitted[top : top + down, left : left + across]
+        fitted[:top] = fitted[top + down :] = image.pad
+        fitted[:, :left] = fitted[:, left + across :] = image.pad
+    if image.color == "gray":
+        window[..., 0] = cv2.cvtColor(resized, cv2.COLOR_BGR2GRAY if bgr else cv2.COLOR_RGB2GRAY)
+    elif bgr == (image.color == "bgr"):
+        window[:] = resized
+    else:
+        cv2.cvtColor(resized, cv2.COLOR_BGR2RGB, window)
+    return fitted, placement
 
 
 def to_input(fitted: NDArray, spec: TensorSpec) -> NDArray:

@@ -1,11 +1,13 @@
 """What goes around the model: the application's buffers before it, decode and NMS after it."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx_graphsurgeon as gs
 
 from builder.graph import decode, nms
 from builder.graph.edit import Ops, tidy
-from builder.graph.heads import match_head
+from builder.graph.heads import image_input, match_head
 from builder.graph.opset import OPSET
 from builder.graph.profile import set_profile
 from builder.recipe.schema import Head, Image, Nms
@@ -61,13 +63,21 @@ def _normalize(ops: Ops, channels_last: gs.Tensor, image: Image) -> gs.Tensor:
 
 def decoder(model: Interface, head: Head, settings: Nms | None = None) -> gs.Graph:
     """A graph from the model's outputs to `boxes` and `scores`, or with `settings` through NMS."""
-    match = match_head(head, model)
-    tensors = [gs.Variable(spec.name, np.dtype(spec.dtype)) for spec in model.outputs]
+    return finisher(model, replace(head, format="raw"), settings)
+
+
+def finisher(engine: Interface, head: Head, settings: Nms | None) -> gs.Graph:
+    """The same, from outputs that are in the head's format."""
+    inputs = tuple(replace(spec, dtype="float32") for spec in engine.outputs)
+    tensors = [gs.Variable(spec.name, np.dtype(spec.dtype)) for spec in inputs]
     graph = gs.Graph(inputs=tensors, outputs=tensors, opset=OPSET)
     ops = Ops(graph, "decode")
-    graph.outputs = list(decode.boxes_and_scores(ops, head, match))
-    _, scores_spec = set_profile(tidy(graph), model.outputs)
+    if head.format == "raw":
+        graph.outputs = list(decode.boxes_and_scores(ops, head, match_head(head, engine)))
+    elif head.format == "fastmot":
+        graph.outputs = list(decode.from_fastmot_records(ops, head, image_input(engine).image_size))
+    _, scores_spec = set_profile(tidy(graph), inputs)
     if settings:
         graph.outputs = nms.suppress(ops, graph.outputs[0], graph.outputs[1], scores_spec, settings)
-        set_profile(tidy(graph), model.outputs)
+        set_profile(tidy(graph), inputs)
     return graph

@@ -13,9 +13,9 @@ from builder.tensors import Interface, TensorSpec
 
 _TYPES_OF_FORMAT = {
     "chw2": ("float16",),
-    "chw4": ("int8", "float16"),
+    "chw4": ("int8",),
     "chw16": ("float16",),
-    "chw32": ("int8", "float32"),
+    "chw32": ("int8", "float16", "float32"),
     "hwc": ("float32",),
     "hwc8": ("float16",),
     "hwc16": ("float16",),

@@ -62,6 +62,18 @@ def fastmot_records(ops: Ops, head: Head, grid: Grid) -> gs.Tensor:
     return ops("Reshape", ops.concat(fields, 2), [0, -1, 1, 1])
 
 
+def from_fastmot_records(
+    ops: Ops, head: Head, size: tuple[int, int]
+) -> tuple[gs.Tensor, gs.Tensor]:
+    """The graph's outputs, which are records for an input of that size, as boxes and scores."""
+    records = ops.concat([ops("Reshape", level, [0, -1, 7]) for level in ops.graph.outputs], 1)
+    top_left, sizes, objectness, kind, probability = ops.split(records, [2, 2, 1, 1, 1], 2)
+    claimed = ops("Equal", kind, np.arange(head.class_count(), dtype=np.float32))
+    scores = ops("Where", claimed, ops("Mul", objectness, probability), 0.0)
+    fractions = ops.concat([top_left, ops("Add", top_left, sizes)], 2)
+    return ops("Mul", fractions, np.array(size[::-1] * 2, np.float32)), scores
+
+
 def _output(ops: Ops, spec: TensorSpec) -> gs.Tensor:
     return next(tensor for tensor in ops.graph.outputs if tensor.name == spec.name)
 

@@ -1,8 +1,9 @@
 """Greedy per-class NMS in standard operators, with fixed output shapes.
 
-TensorRT-RTX builds neither NonMaxSuppression nor plugins. A loop with a fixed count does build, can
+TensorRT-RTX builds neither NonMaxSuppression nor plugins. A fixed number of steps does build, can
 be captured in a CUDA graph, and is exact: each step keeps the best candidate left and strikes out
-those that it overlaps.
+those that it overlaps. A step only reduces and broadcasts along the candidates, and gathers
+nothing, so TensorRT fuses several steps into one kernel.
 """
 
 import numpy as np
@@ -14,6 +15,7 @@ from builder.recipe.schema import Nms
 from builder.tensors import TensorSpec
 
 OUTPUTS = ("num_detections", "detection_boxes", "detection_scores", "detection_classes")
+_STEPS_PER_TURN = 5
 
 
 def suppress(
@@ -26,7 +28,12 @@ def suppress(
     # Ranks are distinct, so no tie is left for TensorRT to break in its own way.
     ranks = np.arange(count, 0, -1, dtype=np.float32)
     standing = ops("Where", ops("Greater", scores, settings.score_threshold), ranks, 0.0)
-    kept_ranks = _greedy_loop(ops, standing, boxes, classes, settings)
+    settled = _greedy_loop(ops, standing, boxes, classes, settings, count)
+    most = settings.max_detections
+    kept_ranks = ops("Relu", ops("Neg", settled))
+    if count < most:
+        kept_ranks = ops("Pad", kept_ranks, [0, 0, 0, most - count])
+    kept_ranks, _ = ops.several(2, "TopK", kept_ranks, [most], axis=1)
     valid = ops("Greater", kept_ranks, 0.0)
     places = ops("Sub", float(count), ops("Max", kept_ranks, 1.0))
     indices = ops("Cast", places, to=TensorProto.INT64)
@@ -56,7 +63,7 @@ def _efficient_nms(ops: Ops, boxes: gs.Tensor, scores: gs.Tensor, settings: Nms)
         score_activation=0,
         max_output_boxes=settings.max_detections,
         score_threshold=settings.score_threshold,
-        iou_threshold=settings.iou_threshold,
+        iou_threshold=max(settings.iou_threshold, 1e-9),  # it refuses 0
     )
     ops.graph.nodes[-1].domain = PLUGIN_DOMAIN
     most = settings.max_detections
@@ -93,35 +100,45 @@ def _candidates(
 
 
 def _greedy_loop(
-    ops: Ops, standing: gs.Tensor, boxes: gs.Tensor, classes: gs.Tensor, settings: Nms
+    ops: Ops, standing: gs.Tensor, boxes: gs.Tensor, classes: gs.Tensor, settings: Nms, count: int
 ) -> gs.Tensor:
-    """The rank of the candidate kept at each step, or 0 once none is left: [batch, steps]."""
-    left, top, right, bottom = (ops("Gather", boxes, side, axis=2) for side in range(4))
-    area = ops("Mul", ops("Sub", right, left), ops("Sub", bottom, top))
+    """A candidate's rank is positive while it waits, negative once kept, and 0 once struck out."""
+    fields = [*(ops("Gather", boxes, side, axis=2) for side in range(4)), classes]
+    steps = min(settings.max_detections, count)
+    turns = -(-steps // _STEPS_PER_TURN)
 
     outer = ops.graph
-    body = ops.graph = gs.Graph(name="nms_step", opset=outer.opset)
-    remaining = ops.variable("nms/remaining", np.float32)
-    body.inputs = [ops.variable("nms/step", np.int64), ops.variable("nms/go", np.bool_), remaining]
-    rank, index = ops.several(2, "TopK", remaining, [1], axis=1)
-
-    def with_kept(op: str, values: gs.Tensor) -> gs.Tensor:
-        return ops(op, values, ops("GatherElements", values, index, axis=1))
-
-    across = ops("Relu", ops("Sub", with_kept("Min", right), with_kept("Max", left)))
-    down = ops("Relu", ops("Sub", with_kept("Min", bottom), with_kept("Max", top)))
-    shared = ops("Mul", across, down)
-    iou = ops("Div", shared, ops("Sub", with_kept("Add", area), shared))
-    rivals = ops("And", ops("Greater", iou, settings.iou_threshold), with_kept("Equal", classes))
-    survivors = ops("Where", ops("Or", rivals, ops("Equal", remaining, rank)), 0.0, remaining)
+    body = ops.graph = gs.Graph(name="nms_steps", opset=outer.opset)
+    ranks = ops.variable("nms/ranks", np.float32)
+    body.inputs = [ops.variable("nms/turn", np.int64), ops.variable("nms/go", np.bool_), ranks]
+    for _ in range(-(-steps // turns)):  # a step too many only keeps a box that is then left out
+        ranks = _keep_best(ops, ranks, fields, settings.iou_threshold)
     # TensorRT counts the loop, instead of testing it on the host, only if this is a Constant node.
     go_on = ops("Constant", value=ops.constant(True))
-    body.outputs = [go_on, survivors, rank]
-    go_on.dtype, survivors.dtype, rank.dtype = np.bool_, np.float32, np.float32
+    body.outputs = [go_on, ranks]
+    go_on.dtype, ranks.dtype = np.bool_, np.float32
     body.inputs[0].shape = body.inputs[1].shape = go_on.shape = ()
     ops.graph = outer
 
-    steps = settings.max_detections
-    _, ranks = ops.several(2, "Loop", steps, gs.Variable.empty(), standing, body=body)
-    target = ops.concat([[steps], ops.size(standing, 0)], 0)  # inference loses a loop's shapes
-    return ops("Transpose", ops("Reshape", ranks, target), perm=[1, 0])
+    settled = ops("Loop", turns, gs.Variable.empty(), standing, body=body)
+    return ops("Reshape", settled, ops("Shape", standing))  # inference loses a loop's shapes
+
+
+def _keep_best(ops: Ops, ranks: gs.Tensor, fields: list[gs.Tensor], threshold: float) -> gs.Tensor:
+    is_best = ops("Equal", ranks, ops("Max", ops("ReduceMax", ranks, [1]), 0.5))
+    best = [ops("ReduceSum", ops("Where", is_best, field, 0.0), [1]) for field in fields]
+
+    def shared_extent(low: int, high: int) -> gs.Tensor:
+        start, end = ops("Max", fields[low], best[low]), ops("Min", fields[high], best[high])
+        return ops("Relu", ops("Sub", end, start))
+
+    def area(box: list[gs.Tensor]) -> gs.Tensor:
+        return ops("Mul", ops("Sub", box[2], box[0]), ops("Sub", box[3], box[1]))
+
+    shared = ops("Mul", shared_extent(0, 2), shared_extent(1, 3))
+    union = ops("Sub", ops("Add", area(fields), area(best)), shared)
+    overlapping = ops("Greater", shared, ops("Mul", ops("Max", union, 0.0), threshold))
+    rivals = ops("And", overlapping, ops("Equal", fields[4], best[4]))
+    return ops(
+        "Where", is_best, ops("Neg", ranks), ops("Where", rivals, ops("Min", ranks, 0.0), ranks)
+    )

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from builder.errors import InputError
 from builder.graph.files import to_proto
-from builder.graph.mish import spell_out_mish
+from builder.rewrites.mish import spell_out_mish
 
 Tensors = dict[str, NDArray]
 T = TypeVar("T")

@@ -16,7 +16,6 @@ from builder.backend.toolchain import Toolchain
 from builder.data.samples import Samples
 from builder.graph.edit import tidy
 from builder.graph.files import MODEL, save
-from builder.graph.mish import spell_out_mish
 from builder.graph.profile import set_profile
 from builder.graph.session import CORES, Session
 from builder.graph.trace import trace
@@ -24,6 +23,7 @@ from builder.precision.decisions import observable_tensors
 from builder.precision.layers import weighted_layers
 from builder.precision.statistics import collect, save_histograms
 from builder.progress import log
+from builder.rewrites.mish import spell_out_mish
 from builder.runtime.engine import Engine
 from builder.steps.precision import Accelerator
 from builder.tensors import Interface, TensorSpec, shapes_at

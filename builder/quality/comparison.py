@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
-import numpy as np
 import onnx_graphsurgeon as gs
 
 from builder.data.feeds import Group, groups, load_feed
@@ -19,7 +18,7 @@ from builder.quality.gross import GrossJudge
 from builder.quality.judge import Judge, Tally, add
 from builder.quality.outputs import OutputJudge
 from builder.recipe.schema import Head
-from builder.tensors import Interface, TensorSpec
+from builder.tensors import Interface, TensorSpec, is_classifier
 
 
 def judge_for(model: Interface, head: Head | None, generated: bool = False) -> Judge:
@@ -27,10 +26,7 @@ def judge_for(model: Interface, head: Head | None, generated: bool = False) -> J
     if head:
         judge = DetectionJudge(model, head)
         return GrossJudge(judge.log_scores) if generated and pictures else judge
-    (output, *others) = model.outputs
-    sizes = output.opt[1:]
-    one_row = output.batched and bool(sizes) and max(sizes) == np.prod(sizes) > 1
-    if one_row and pictures and not others and output.dtype == "float32":
+    if is_classifier(model):
         return GrossJudge(centred_log_probabilities) if generated else ClassJudge()
     return OutputJudge()
 

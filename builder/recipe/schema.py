@@ -9,7 +9,7 @@ FORMAT_VERSION = 1
 
 Dimension = int | tuple[int, ...]  # a size, or [min, opt, max]
 Layout = Literal["nchw", "nhwc"]
-Precision = Literal["fp32", "tf32", "fp16", "bf16", "int8", "fp8"]
+Precision = Literal["fp32", "tf32", "fp16", "bf16", "int8", "fp8", "auto"]
 Method = Literal["mse", "entropy", "percentile", "minmax"]
 MemoryFormat = Literal["linear", "chw2", "chw4", "chw16", "chw32", "hwc", "hwc8", "hwc16"]
 TacticSource = Literal["cublas", "cublas_lt", "cudnn", "edge_mask_convolutions", "jit_convolutions"]
@@ -94,6 +94,13 @@ class Layers:
 
 
 @dataclass(frozen=True)
+class Rewrites:
+    mish: bool = True
+    pools: bool = True
+    alignment: bool = True
+
+
+@dataclass(frozen=True)
 class Calibrator:
     method: Method = "mse"
     percentile: float = 99.999
@@ -165,6 +172,7 @@ class Recipe:
     nms: Nms = Nms()
     precision: Precision = "fp16"
     layers: Layers = Layers()
+    rewrites: Rewrites = Rewrites()
     calibrator: Calibrator = Calibrator()
     cache: Cache = Cache()
     validation: Validation = Validation()

@@ -48,6 +48,10 @@ def summarize(manifest: Manifest) -> list[tuple[str, str]]:
         lines.append(
             ("latency", f"{manifest.latency.milliseconds:.3f} ms on {manifest.latency.gpu}")
         )
+    if manifest.candidates:
+        lines.append(
+            ("chosen of", listing(f"{p} {ms:.3f} ms" for p, ms in manifest.candidates.items()))
+        )
     return [*lines, ("loads in", manifest.loaded_by)]
 
 

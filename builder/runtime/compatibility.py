@@ -10,6 +10,8 @@ from builder.backend.toolchain import MODULES, Toolchain
 from builder.errors import InputError, listing
 from builder.manifest import ENGINE, Manifest, read_manifest
 
+_CROSSINGS = ((8, 10), (10, 11))  # the major versions that a compatible plan can cross
+
 
 def plan_in(directory: Path, device: int, plugins: tuple[Path, ...]) -> Plan:
     manifest = read_manifest(directory)
@@ -35,7 +37,9 @@ def _release_obstacle(manifest: Manifest) -> str | None:
         return "no TensorRT is installed here"
     here = Toolchain(backend, str(open_library(installed[backend])[0].__version__), "")
     same = here.version.split(".")[:3] == built.version.split(".")[:3]
-    newer = manifest.options.version_compatible and here.release >= built.release
+    majors = built.release[0], here.release[0]
+    forward = here.release >= built.release and (len(set(majors)) == 1 or majors in _CROSSINGS)
+    newer = manifest.options.version_compatible and forward
     return None if backend == built.backend and (same or newer) else f"this machine has {here}"
 
 

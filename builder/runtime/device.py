@@ -13,7 +13,8 @@ from numpy.typing import DTypeLike, NDArray
 from builder.backend.cuda import CudaError, call, get
 
 _NON_BLOCKING = 1
-_THREAD_LOCAL_CAPTURE = 1
+_WITHOUT_TIMING = 2
+_RELAXED_CAPTURE = 2  # the garbage collector may free a buffer in the middle of one
 
 
 class Device:
@@ -59,6 +60,15 @@ class Pinned:
         return np.frombuffer(memoryview(self._bytes), dtype, math.prod(shape)).reshape(shape)
 
 
+class Event:
+    def __init__(self, device: Device) -> None:
+        self.handle = get(c_void_p, "cuEventCreate", _WITHOUT_TIMING)
+        device.release_with(self, "cuEventDestroy_v2", self.handle)
+
+    def synchronize(self) -> None:
+        call("cuEventSynchronize", self.handle)
+
+
 class Stream:
     def __init__(self, device: Device) -> None:
         self._device = device
@@ -72,9 +82,15 @@ class Stream:
     def synchronize(self) -> None:
         call("cuStreamSynchronize", self.handle)
 
+    def record(self, event: Event) -> None:
+        call("cuEventRecord", event.handle, self.handle)
+
+    def wait(self, event: Event) -> None:
+        call("cuStreamWaitEvent", self.handle, event.handle, 0)
+
     def capture(self, enqueue: Callable[[], bool]) -> "Graph | None":
         """The work as a CUDA graph, or None if it needs the host midway."""
-        call("cuStreamBeginCapture_v2", self.handle, _THREAD_LOCAL_CAPTURE)
+        call("cuStreamBeginCapture_v2", self.handle, _RELAXED_CAPTURE)
         recorded = c_void_p()
         try:
             enqueued = enqueue()

@@ -1,11 +1,13 @@
 """Running an engine on named tensors, through a CUDA graph."""
 
 import math
+import statistics
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +18,11 @@ from builder.manifest import RUNTIME_CACHE
 from builder.runtime import formats
 from builder.runtime.compatibility import plan_in
 from builder.runtime.device import Device, Graph, Memory, Pinned, Stream
+from builder.runtime.foreign import DeviceArray, device_array, is_on_gpu
 from builder.tensors import Shape, TensorSpec
+
+ALIGNMENT = 256  # that TensorRT asks of an address
+_MOST_GRAPHS = 16
 
 
 class Binding:
@@ -55,9 +61,8 @@ class Engine:
     def __init__(self, plan: Plan, kernels: Path | None = None, device: int = 0) -> None:
         self.device, self.tensors = Device(device), plan.tensors
         self._lock = threading.RLock()
-        self._graph: Graph | None = None
+        self._graphs: dict[tuple[int, ...], Graph | None] = {}  # by the inputs' addresses
         self._shapes: dict[str, Shape] | None = None
-        self._warm = False
         with self.exclusive():
             self.plan = LoadedPlan(
                 plan, kernels.read_bytes() if kernels and kernels.exists() else None
@@ -73,7 +78,7 @@ class Engine:
 
     @property
     def uses_cuda_graph(self) -> bool:
-        return self._graph is not None
+        return any(self._graphs.values())
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
@@ -81,14 +86,16 @@ class Engine:
         with self._lock, self.device.current():
             yield
 
-    def run(self, feeds: Mapping[str, NDArray]) -> dict[str, NDArray]:
+    def run(self, feeds: Mapping[str, Any]) -> dict[str, NDArray]:
+        """Inputs are NumPy arrays, or CUDA arrays, which the engine reads where they lie."""
         if feeds.keys() != self.inputs.keys():
             raise InputError(f"Given {listing(feeds)}; the engine takes {listing(self.inputs)}.")
         with self.exclusive():
-            self.set_shapes({name: tuple(values.shape) for name, values in feeds.items()})
-            for name, binding in self.inputs.items():
-                self._upload(feeds[name], binding)
-            self.launch()
+            given = {
+                n: device_array(v) if is_on_gpu(v) else np.asarray(v) for n, v in feeds.items()
+            }
+            self.set_shapes({name: tuple(values.shape) for name, values in given.items()})
+            self.launch({name: self._place(given[name], self.inputs[name]) for name in given})
             for binding in self.outputs.values():
                 self.stream.copy(binding.host.address, binding.memory.address, binding.size)
             self.stream.synchronize()
@@ -124,7 +131,7 @@ class Engine:
                 f"Given {given}; the engine takes {' or '.join(map(listing, profiles))}."
             )
         self.stream.synchronize()
-        context, self._graph, self._shapes, self._warm = self.plan.context, None, None, False
+        context, self._graphs, self._shapes = self.plan.context, {}, None
         if context.active_optimization_profile != fitting[0]:
             context.set_optimization_profile_async(fitting[0], self.stream.handle.value)
         for name, shape in shapes.items():
@@ -138,26 +145,48 @@ class Engine:
             context.set_tensor_address(name, binding.memory.address)
         self._shapes = shapes
 
-    def launch(self) -> None:
-        if self._graph:
-            self._graph.launch(self.stream)
+    def launch(self, addresses: Mapping[str, int] | None = None) -> None:
+        """`addresses` are of inputs that lie elsewhere than in the engine's own buffers."""
+        places = tuple((addresses or {}).get(n, b.memory.address) for n, b in self.inputs.items())
+        if graph := self._graphs.get(places):
+            graph.launch(self.stream)
             return
-        if not self.enqueue():
+        for name, address in zip(self.inputs, places, strict=True):
+            self.plan.context.set_tensor_address(name, address)
+        if not self._enqueue():
             raise BuildError(f"The engine failed to run:{self.plan.logger.causes()}")
-        if not self._warm:  # TensorRT sets itself up on the first run, which cannot be captured
-            self._warm = True
+        if places not in self._graphs:  # TensorRT's first run sets it up, and cannot be captured
             self.stream.synchronize()
-            self._graph = self.stream.capture(self.enqueue)
+            if len(self._graphs) == _MOST_GRAPHS:
+                del self._graphs[next(iter(self._graphs))]
+            self._graphs[places] = self.stream.capture(self._enqueue)
 
-    def enqueue(self) -> bool:
-        """Run without the CUDA graph."""
+    def layer_times(self, repeats: int = 5) -> dict[str, float]:
+        """Milliseconds, on the last inputs. A layer inside a loop counts once for every turn."""
+        with self.exclusive(), self.plan.profiling() as times:
+            for _ in range(repeats):
+                self._enqueue()
+                self.stream.synchronize()
+        return {name: statistics.median(each) * len(each) / repeats for name, each in times.items()}
+
+    def _enqueue(self) -> bool:
         return bool(self.plan.context.execute_async_v3(self.stream.handle.value))
 
-    def _upload(self, values: NDArray, binding: Binding) -> None:
+    def _place(self, values: NDArray | DeviceArray, binding: Binding) -> int:
+        """The address on the GPU at which the engine finds these values."""
         spec = binding.spec
+        if isinstance(values, DeviceArray):
+            if values.dtype != binding.dtype or spec.format != "linear":
+                values = values.download(self.stream)
+            elif values.address % ALIGNMENT:
+                self.stream.copy(binding.memory.address, values.address, binding.size)
+                return binding.memory.address
+            else:
+                return values.address
         wanted = np.dtype(np.float32) if spec.scale and values.dtype.kind == "f" else binding.dtype
         raw_pixels = wanted.kind == "f" and values.dtype == np.uint8
         if raw_pixels or not np.can_cast(values.dtype, wanted, "same_kind"):
             raise InputError(f"Given {values.dtype} for input {spec}.")
         formats.pack(values, spec, binding.array())
         self.stream.copy(binding.memory.address, binding.host.address, binding.size)
+        return binding.memory.address

@@ -10,7 +10,7 @@ from builder.backend.options import Options, TimingCache
 from builder.backend.toolchain import Toolchain, first_gpu
 from builder.backend.weak_typing import Types
 from builder.errors import InputError
-from builder.manifest import ENGINE, GRAPH, LOG, RUNTIME_CACHE, Latency, LayerRecord
+from builder.manifest import ENGINE, GRAPH, HOST_DECODER, LOG, RUNTIME_CACHE, Latency, LayerRecord
 from builder.progress import log
 from builder.recipe.schema import (
     QUANTIZED,
@@ -20,6 +20,7 @@ from builder.recipe.schema import (
     Nms,
     Precision,
     Profile,
+    Rewrites,
     TensorFormat,
 )
 from builder.recipe.shapes import profiles_of
@@ -85,18 +86,19 @@ def assemble(
     head: Head | None,
     nms: Nms | None,
     boundary: Boundary,
+    rewrites: Rewrites,
     dialect: Dialect,
 ) -> FinalGraph:
     from builder.backend import legacy_graph
     from builder.graph.attach import attach_head, attach_inputs
     from builder.graph.boundary import convert_boundary
     from builder.graph.files import save
-    from builder.graph.mish import spell_out_mish
     from builder.graph.profile import require_shapes, set_profile
     from builder.graph.trace import trace
     from builder.precision.decisions import decide
     from builder.precision.layers import weighted_layers
     from builder.precision.lowering import lower
+    from builder.rewrites.passes import speed_up
 
     graph, interface = open_model(model, with_batch(inputs, batch))
     if dialect.legacy:
@@ -113,7 +115,7 @@ def assemble(
         for layer in weighted_layers(graph, trace(graph, shapes_at("opt", interface.inputs)))
     )
     lower(graph, decisions)
-    spell_out_mish(graph)
+    speed_up(graph, rewrites)
     if head:
         attach_head(graph, interface, head, nms)
     attach_inputs(graph, interface.inputs, boundary.inputs)
@@ -129,6 +131,15 @@ def assemble(
     return FinalGraph(
         tensors, layers, tuple(sorted({n.op for n in graph.nodes if n.domain})), types
     )
+
+
+def host_decoder(folder: Path, tensors: Interface, head: Head, nms: Nms) -> None:
+    """What is left for the runtime to do, when the engine stops short of detections."""
+    from builder.graph.attach import finisher
+    from builder.graph.files import MODEL, save
+
+    save(finisher(tensors, head, nms), folder, single_file=True)
+    (folder / MODEL).rename(folder / HOST_DECODER)
 
 
 def compile(
@@ -161,14 +172,12 @@ def _load_engine(folder: Path, runnable: Runnable, shared: Path) -> Latency:
     import statistics
 
     from builder.backend.timing import cache_lock
-    from builder.data.feeds import groups, load_feed
-    from builder.data.samples import Samples
+    from builder.data.feeds import generated_feed
     from builder.runtime.engine import Engine
     from builder.store.atomic import write_atomically
     from builder.store.locks import locked
 
-    inputs = (runnable.tensors.profiles or [runnable.tensors.inputs])[0]
-    feeds = load_feed(next(groups(Samples.generate(1), inputs)), inputs).tensors
+    feeds = generated_feed((runnable.tensors.profiles or [runnable.tensors.inputs])[0])
     with locked(cache_lock(shared)):  # held throughout, since runtime caches cannot be merged
         reusable = runnable.toolchain.backend == "rtx" and shared.is_file()
         reusable = reusable and shared.stat().st_size < _LARGEST_SHARED_KERNELS

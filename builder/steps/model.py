@@ -61,8 +61,8 @@ def parse(
 
 def rewrite(folder: Path, parsed: Entry[FloatModel]) -> FloatModel:
     from builder.graph.files import load, save
-    from builder.graph.mish import recognize_mish
     from builder.graph.simplify import fold_batch_norm, spell_out_slice_axes
+    from builder.rewrites.mish import recognize_mish
 
     graph = load(parsed.folder)
     fold_batch_norm(graph)

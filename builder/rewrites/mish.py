@@ -32,3 +32,12 @@ def spell_out_mish(graph: gs.Graph) -> None:
         n = ops("Mul", exponential, ops("Add", exponential, two))
         node.op, node.inputs = "Mul", [source, ops("Div", n, ops("Add", n, two))]
     tidy(graph)
+
+
+def spell_mish_plainly(graph: gs.Graph) -> None:
+    """As exporters do, since TensorRT 8 has no such operator."""
+    ops = Ops(graph, "mish")
+    for node in [node for node in graph.nodes if node.op == "Mish"]:
+        (source,) = node.inputs
+        node.op, node.inputs = "Mul", [source, ops("Tanh", ops("Softplus", source))]
+    tidy(graph)

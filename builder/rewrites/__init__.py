@@ -1,0 +1,1 @@
+"""Rewrites for speed. Each gives what the original gives, within rounding."""
