@@ -12,7 +12,7 @@ from builder.runtime import Engine
 from builder.tensors import Interface, TensorSpec
 from tests.support import build, greedy_nms, runner, write_model, write_recipe
 
-BOXES, CLASSES = 300, 3
+BOXES, CLASSES = 400, 3
 
 
 def crowd(seed, boxes=BOXES, classes=CLASSES):
@@ -55,14 +55,14 @@ def assert_greedy(outputs, batch, nms):
 
 @given(
     seed=st.integers(0, 1000),
-    boxes=st.integers(8, 200),
+    boxes=st.sampled_from([8, 50, 200, 600]),
     classes=st.integers(1, 3),
     nms=st.builds(
         Nms,
         st.sampled_from([0.0, 0.25, 0.9]),
         st.sampled_from([0.0, 0.2137, 0.4513, 1.0]),
         st.integers(1, 150),
-        st.integers(1, 300),
+        st.sampled_from([1, 7, 64, 300, 3840]),
         st.booleans(),
     ),
 )
@@ -99,7 +99,9 @@ def test_a_chain_a_crowd_and_an_empty_image(batch):
 @pytest.mark.gpu
 @pytest.mark.parametrize("multi_label", [False, True])
 def test_the_engine_equals_greedy_nms_in_a_cuda_graph(multi_label):
-    nms = Nms(iou_threshold=0.4513, max_detections=200, multi_label=multi_label)
+    nms = Nms(
+        iou_threshold=0.4513, max_detections=200, max_candidates=2000, multi_label=multi_label
+    )
     engine = Engine.load(build_nms(nms, [1, 2, 4]).directory)
     for batch in scenes(), scenes()[::-1], scenes()[:1], scenes()[2:3], scenes()[:2], scenes()[2:]:
         assert_greedy(engine.run({"x": batch}).values(), batch, nms)

@@ -5,7 +5,8 @@ import onnx_graphsurgeon as gs
 
 from builder.backend.weak_typing import Types
 from builder.errors import InputError
-from builder.graph.edit import Ops, declare_opset, describe, tidy
+from builder.graph.attach import INPUT_PREFIX
+from builder.graph.edit import MOVEMENT, Ops, declare_opset, describe, tidy
 from builder.graph.simplify import remove_no_ops
 from builder.graph.widen import is_half, widen
 
@@ -18,13 +19,28 @@ _LATER |= {"noop_with_empty_axes": 0, "output_dtype": 0}
 def weaken(graph: gs.Graph) -> Types:
     """Take the 16-bit types out, and return what TensorRT must be told in their place."""
     results = [(node, tensor) for node in graph.nodes for tensor in node.outputs]
-    float32 = [t.name for node, t in results if t.dtype == np.float32 and node.op != "Cast"]
+    free = _on_the_way_to_half(graph)
+    float32 = [t.name for node, t in results if t.dtype == np.float32 and t.name not in free]
     half = any(is_half(tensor.dtype) for node, tensor in results)
     int8 = any(node.op == "DequantizeLinear" for node in graph.nodes)
     widen(graph)
     remove_no_ops(graph)
     others = graph.tensors().keys() - float32
     return Types(half, int8, tuple(sorted(float32)), tuple(sorted(others)))
+
+
+def _on_the_way_to_half(graph: gs.Graph) -> set[str]:
+    """TensorRT moves a Q back across these, and fails if they are held to float32."""
+    names: set[str] = set()
+    for node in reversed(graph.nodes):
+        result = node.outputs[0]
+        onward = [reader.outputs[0] for reader in result.outputs]
+        passes_on = bool(onward) and all(is_half(t.dtype) or t.name in names for t in onward)
+        prepares_input = node.name.startswith(f"{INPUT_PREFIX}/")
+        if passes_on and (node.op in MOVEMENT or prepares_input):
+            names.add(result.name)
+    casts = {node.outputs[0].name for node in graph.nodes if node.op == "Cast"}
+    return names | casts
 
 
 def spell_out_newer_operators(graph: gs.Graph) -> None:

@@ -1,5 +1,6 @@
 """A recipe's engine settings, as a step's key and the compiling process see them."""
 
+import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -19,6 +20,8 @@ class Options:
     precision: str = "fp32"
     weakly_typed: bool = False
     plugins: tuple[SourceFile, ...] = ()
+    # A plan that is built with this variable set loads only with it set, and the other way round.
+    tf32_override: str | None = field(default_factory=lambda: os.getenv("NVIDIA_TF32_OVERRIDE"))
 
 
 @dataclass(frozen=True)

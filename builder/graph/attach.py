@@ -13,6 +13,8 @@ from builder.graph.profile import set_profile
 from builder.recipe.schema import Head, Image, Nms
 from builder.tensors import Interface, TensorSpec, permutation
 
+INPUT_PREFIX = "normalize"
+
 
 def attach_head(graph: gs.Graph, model: Interface, head: Head, settings: Nms | None) -> None:
     """`settings` is needed for the `detections` format alone."""
@@ -40,7 +42,7 @@ def attach_head(graph: gs.Graph, model: Interface, head: Head, settings: Nms | N
 def attach_inputs(
     graph: gs.Graph, model: tuple[TensorSpec, ...], engine: tuple[TensorSpec, ...]
 ) -> None:
-    ops = Ops(graph, "input")
+    ops = Ops(graph, INPUT_PREFIX)
     for index, (inner, outer) in enumerate(zip(model, engine, strict=True)):
         if (inner.dtype, inner.layout) == (outer.dtype, outer.layout):
             continue

@@ -2,8 +2,8 @@
 
 TensorRT-RTX builds neither NonMaxSuppression nor plugins. A fixed number of steps does build, can
 be captured in a CUDA graph, and is exact: each step keeps the best candidate left and strikes out
-those that it overlaps. A step only reduces and broadcasts along the candidates, and gathers
-nothing, so TensorRT fuses several steps into one kernel.
+those that it overlaps. The steps are all the cost, so with few enough candidates every overlap is
+worked out beforehand, and a step only looks up a row.
 """
 
 import numpy as np
@@ -15,7 +15,8 @@ from builder.recipe.schema import Nms
 from builder.tensors import TensorSpec
 
 OUTPUTS = ("num_detections", "detection_boxes", "detection_scores", "detection_classes")
-_STEPS_PER_TURN = 5
+_STEPS_PER_TURN = 10
+_MOST_TABULATED = 1024  # candidates; the table grows with their square
 
 
 def suppress(
@@ -106,13 +107,25 @@ def _greedy_loop(
     fields = [*(ops("Gather", boxes, side, axis=2) for side in range(4)), classes]
     steps = min(settings.max_detections, count)
     turns = -(-steps // _STEPS_PER_TURN)
+    table = None
+    if count <= _MOST_TABULATED:
+        across, down = ([ops("Unsqueeze", field, [axis]) for field in fields] for axis in (1, 2))
+        table = _rivals(ops, across, down, settings.iou_threshold)
 
     outer = ops.graph
     body = ops.graph = gs.Graph(name="nms_steps", opset=outer.opset)
     ranks = ops.variable("nms/ranks", np.float32)
     body.inputs = [ops.variable("nms/turn", np.int64), ops.variable("nms/go", np.bool_), ranks]
     for _ in range(-(-steps // turns)):  # a step too many only keeps a box that is then left out
-        ranks = _keep_best(ops, ranks, fields, settings.iou_threshold)
+        best = ops("Max", ops("ReduceMax", ranks, [1]), 0.5)
+        index = ops("Cast", ops("Sub", float(count), best), to=TensorProto.INT64)
+        if table is None:
+            own = [ops("GatherElements", field, index, axis=1) for field in fields]
+            rivals = _rivals(ops, fields, own, settings.iou_threshold)
+        else:
+            rivals = ops("GatherND", table, index, batch_dims=1)
+        spared = ops("Where", rivals, ops("Min", ranks, 0.0), ranks)
+        ranks = ops("Where", ops("Equal", ranks, best), ops("Neg", ranks), spared)
     # TensorRT counts the loop, instead of testing it on the host, only if this is a Constant node.
     go_on = ops("Constant", value=ops.constant(True))
     body.outputs = [go_on, ranks]
@@ -124,21 +137,19 @@ def _greedy_loop(
     return ops("Reshape", settled, ops("Shape", standing))  # inference loses a loop's shapes
 
 
-def _keep_best(ops: Ops, ranks: gs.Tensor, fields: list[gs.Tensor], threshold: float) -> gs.Tensor:
-    is_best = ops("Equal", ranks, ops("Max", ops("ReduceMax", ranks, [1]), 0.5))
-    best = [ops("ReduceSum", ops("Where", is_best, field, 0.0), [1]) for field in fields]
+def _rivals(
+    ops: Ops, first: list[gs.Tensor], second: list[gs.Tensor], threshold: float
+) -> gs.Tensor:
+    """Whether two candidates, each as left, top, right, bottom and class, cannot both be kept."""
 
     def shared_extent(low: int, high: int) -> gs.Tensor:
-        start, end = ops("Max", fields[low], best[low]), ops("Min", fields[high], best[high])
+        start, end = ops("Max", first[low], second[low]), ops("Min", first[high], second[high])
         return ops("Relu", ops("Sub", end, start))
 
     def area(box: list[gs.Tensor]) -> gs.Tensor:
-        return ops("Mul", ops("Sub", box[2], box[0]), ops("Sub", box[3], box[1]))
+        return ops("Relu", ops("Mul", ops("Sub", box[2], box[0]), ops("Sub", box[3], box[1])))
 
     shared = ops("Mul", shared_extent(0, 2), shared_extent(1, 3))
-    union = ops("Sub", ops("Add", area(fields), area(best)), shared)
-    overlapping = ops("Greater", shared, ops("Mul", ops("Max", union, 0.0), threshold))
-    rivals = ops("And", overlapping, ops("Equal", fields[4], best[4]))
-    return ops(
-        "Where", is_best, ops("Neg", ranks), ops("Where", rivals, ops("Min", ranks, 0.0), ranks)
-    )
+    union = ops("Sub", ops("Add", area(first), area(second)), shared)
+    overlapping = ops("Greater", shared, ops("Mul", union, threshold))
+    return ops("And", overlapping, ops("Equal", first[4], second[4]))
