@@ -95,16 +95,18 @@ def _companions(store: Store, parser: str, model: Model, file: SourceFile) -> li
     if parser == "onnx":
         return [path.parent / name for name in store.recall(external_weights, file)]
     if parser == "darknet":
-        config = (
-            local_path(model.config)
-            if model.config and not is_url(model.config)
-            else path.with_suffix(".cfg")
-        )
-        if model.config and is_url(model.config) and not config.is_file():
-            config = _fetch(store, Model(url=model.config), config)
-        return [config]
+        return [_darknet_config(store, model.config, path.with_suffix(".cfg"))]
     metadata = path.with_suffix(".metadata")  # DonkeyCar's
     return [metadata] if parser == "uff" and metadata.is_file() else []
+
+
+def _darknet_config(store: Store, config: str | None, beside: Path) -> Path:
+    if not config or not is_url(config):
+        return local_path(config) if config else beside
+    if beside.is_file():
+        return beside
+    remedy = f"Put the cfg at {beside.absolute()}, or set model.config to where it is."
+    return _download_to(store, beside, config, None, remedy)
 
 
 @version_free
@@ -124,8 +126,12 @@ def _fetch(store: Store, model: Model, path: Path) -> Path:
     remedy = f"Put the model's file at {path.absolute()}, or set model.path to where it is."
     if model.url is None or path.exists():
         raise InputError(f"model.path is {path}, which is not a file. {remedy}")
+    return _download_to(store, path, model.url, model.sha256, remedy)
+
+
+def _download_to(store: Store, path: Path, url: str, sha256: str | None, remedy: str) -> Path:
     try:
-        fetched = store.run(download, Url(model.url), model.sha256)
+        fetched = store.run(download, Url(url), sha256)
     except InputError as error:
         raise InputError(f"{error} Download it yourself. {remedy}") from error
     if store.read_only:

@@ -1,11 +1,14 @@
-# Yolo-Fastest 1.1 (github.com/dog-qiuqiu/Yolo-Fastest, public domain), trained on COCO.
-# Its author publishes Darknet files, in ModelZoo/yolo-fastest-1.1_coco: convert them to ONNX.
+# Yolo-Fastest 1.1 (github.com/dog-qiuqiu/Yolo-Fastest, public domain), trained on COCO: its
+# author's Darknet files. The head repeats the cfg, so that model.path may name an ONNX conversion.
 version: 1
 model:
-  path: models/yolo-fastest-1.1.onnx
+  path: models/yolo-fastest-1.1.weights
+  url: https://raw.githubusercontent.com/dog-qiuqiu/Yolo-Fastest/96a2900d/ModelZoo/yolo-fastest-1.1_coco/yolo-fastest-1.1.weights
+  sha256: 1c445c42bbd6df63edea2cc69f99667b5650d663ca11e34b116240740cd42890
+  config: https://raw.githubusercontent.com/dog-qiuqiu/Yolo-Fastest/96a2900d/ModelZoo/yolo-fastest-1.1_coco/yolo-fastest-1.1.cfg
 inputs:
   - shape: [1, 3, 320, 320]
-    image: {resize: stretch, color: rgb, divide: 255}
+    image: {resize: stretch, color: rgb, divide: 255, in_engine: true}
 head:
   type: yolov4
   classes: pkg://coco.names
