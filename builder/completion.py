@@ -49,15 +49,27 @@ def completed(store: Store, recipe: Recipe, source: ModelSource) -> Recipe:
         )
     if found.image and len(inputs) < 2:
         entry = inputs[0] if inputs else Input()
-        # `image: {in_engine: true}` asks where pre-processing happens, not for another one.
-        if entry.image in (None, Image(in_engine=True)):
-            inputs = (replace(entry, image=replace(found.image, in_engine=bool(entry.image))),)
+        inputs = (replace(entry, image=_merged_image(entry.image, found.image)),)
     for key in ("type", "classes") if head else ():
         if getattr(head, key) is None:
             raise InputError(f"head.{key} is missing, and the model's file does not say. Set it.")
     recipe = replace(recipe, head=head, inputs=inputs)
     validate(recipe)
     return recipe
+
+
+def _merged_image(own: Image | None, found: Image) -> Image:
+    """A key at its default cannot be told from one that the recipe leaves out.
+
+    A classifier is useless without its normalization, so its file fills every such key. A
+    detector's description stands as written, unless it only asks where pre-processing happens.
+    """
+    own, default = own or found, Image()
+    normalizes = (found.mean, found.std) != (default.mean, default.std)
+    if not normalizes and own != Image(in_engine=True):
+        return own
+    given = {key: value for key, value in vars(own).items() if value != getattr(default, key)}
+    return replace(found, **given)
 
 
 def describe(folder: Path, source: ModelSource) -> Description:
