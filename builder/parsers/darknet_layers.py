@@ -128,7 +128,7 @@ class Network:
             )
         if self._classes not in (None, classes):
             raise layer.error(f"has {classes} classes, but an earlier one has {self._classes}.")
-        if x.stride % 1 or x.stride in (level.stride for level in self._levels):
+        if x.stride % 1 or x.stride in [level.stride for level in self._levels]:
             raise layer.error(f"has stride {x.stride:g}, but each needs a whole one of its own.")
         new_coords, scale = layer.flag("new_coords"), layer.numbers("scale_x_y", [1.0])[0]
         self._classes = classes
