@@ -16,6 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
+from builder.data.scenes import generate_scene
 from builder.errors import InputError
 from builder.locations import PACKAGE
 from builder.parsers import pytorch
@@ -117,6 +118,8 @@ def test_files_that_are_not_checkpoints_are_refused(cli, recipe):
     assert cli(recipe).refused("PyTorch 1.6 or later")
     write_pickle(b"\x80\x02)" + b"\x85" * 10**6 + b".")
     assert cli(recipe).refused("256 tuples")
+    write_pickle(bytes(2**22 + 1))
+    assert cli(recipe).refused("4 MiB")
     write_pickle(bytes(2**24), zipfile.ZIP_DEFLATED)
     assert cli(recipe).refused("16 times its size")
     write_pickle(b"cos\nmkdir\n(Vmarker\ntR.")
@@ -177,6 +180,14 @@ def test_a_standin_builds(name, precision, strides):
     assert built.manifest.share_of_macs(precision) > 0.8
     picture = np.random.default_rng(0).integers(0, 256, (1, 128, 192, 3), np.uint8)
     assert all(np.isfinite(output).all() for output in runner(built)(picture))
+
+
+@pytest.mark.parametrize("name", ["yolov5n6", "yolov5m"])
+def test_a_standins_signal_neither_fades_nor_explodes(name):
+    small = "inputs.0.shape=[1,3,384,384]", "head.format=raw", UNCHECKED
+    run = runner(build(f"recipe={name}", "standin=true", "precision=fp32", *small))
+    for level in run(generate_scene(0, 384, 384).pixels[None]):
+        assert 0.1 < level.std((2, 3)).mean() < 10
 
 
 def test_a_p6_model_takes_multiples_of_64(cli):

@@ -8,7 +8,6 @@ from pathlib import Path
 from builder.errors import InputError
 
 PICKLE = "data.pkl"
-LARGEST_DESCRIPTION = 2**26  # of a pickle or a graph, weights aside
 _MOST_EXPANSION = 16  # PyTorch does not compress at all
 
 
@@ -44,7 +43,8 @@ class Archive(ExitStack):
     def damaged(self, error: Exception) -> InputError:
         return InputError(f"{self.path} is damaged ({error!r:.120}). Copy or save it again.")
 
-    def read_description(self, name: str) -> bytes:
-        if name in self.entries and self.entries[name].file_size > LARGEST_DESCRIPTION:
-            raise InputError(f"{self.path} holds a {name} of over 64 MiB, the limit.")
+    def read_description(self, name: str, most_mebibytes: int = 64) -> bytes:
+        """An entry that is parsed, which takes far longer than reading weights."""
+        if name in self.entries and self.entries[name].file_size > most_mebibytes * 2**20:
+            raise InputError(f"{self.path} holds a {name} over {most_mebibytes} MiB, the limit.")
         return self.read(name)

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from builder.errors import InputError
 from builder.parsers.pytorch.archive import PICKLE, Archive
 
+MOST_MEBIBYTES = 4  # of the pickle, which holds no weights: YOLOv5n's has 0.08
 MOST_NESTED_TUPLES = 256
 _STORAGES = {
     "torch.HalfStorage": np.float16,
@@ -88,7 +89,7 @@ class _Unpickler(pickle._Unpickler):
     del dispatch[pickle.BYTEARRAY8[0]]  # allocates before it reads
 
     def __init__(self, archive: Archive) -> None:
-        super().__init__(io.BytesIO(archive.read_description(PICKLE)))
+        super().__init__(io.BytesIO(archive.read_description(PICKLE, MOST_MEBIBYTES)))
         self.archive = archive
         self.nested_tuples: dict[int, int] = {}
 

@@ -10,8 +10,6 @@ from builder.parsers.pytorch.modules import Module
 from builder.parsers.standin import head_bias, seeded_kernel, seeded_norm
 from builder.sources import Standin
 
-# These gains keep activations near 1 through all the layers, without looking at any data.
-_GAIN = 1.6
 _RESIDUAL_GAIN = 0.3
 
 
@@ -20,6 +18,7 @@ class _Architecture:
     widths: tuple[int, ...]  # at strides 2, 4, 8 and so on
     depths: tuple[int, ...]  # bottlenecks at strides 4, 8 and so on. The neck has the first
     anchors: tuple[tuple[int, ...], ...]  # from stride 8 on
+    gain: float  # keeps activations near 1; with SiLU, a few hundredths more or less does not
 
 
 _ARCHITECTURES = {
@@ -27,6 +26,7 @@ _ARCHITECTURES = {
         (48, 96, 192, 384, 768),
         (2, 4, 6, 2),
         ((10, 13, 16, 30, 33, 23), (30, 61, 62, 45, 59, 119), (116, 90, 156, 198, 373, 326)),
+        gain=1.595,
     ),
     "yolov5n6": _Architecture(
         (16, 32, 64, 128, 192, 256),
@@ -37,6 +37,7 @@ _ARCHITECTURES = {
             (140, 301, 303, 264, 238, 542),
             (436, 615, 739, 380, 925, 792),
         ),
+        gain=1.67,
     ),
 }
 
@@ -120,10 +121,11 @@ class _Yolov5:
     def block(
         self, inputs: int, outputs: int, size: int = 1, stride: int = 1, gain: float = 1
     ) -> Module:
+        gain *= self.architecture.gain
         norm, bias = seeded_norm(self.random, outputs)
         statistics = {"running_mean": norm.mean, "running_var": norm.variance, "eps": 1e-3}
         children = {
-            "conv": self.convolution(inputs, outputs, size, stride, gain * _GAIN, None),
+            "conv": self.convolution(inputs, outputs, size, stride, gain, None),
             "bn": Module("BatchNorm2d", {"weight": norm.scale, "bias": bias} | statistics),
             "act": Module("SiLU"),
         }
