@@ -7,23 +7,37 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from builder.errors import InputError, choices
-from builder.recipe.schema import Layout
+from builder.recipe.schema import Dimension, Layout
 from builder.recipe.shapes import BoundInput, InputRequest
 from builder.tensors import Shape, TensorSpec, in_layout, points
 
 _COLOUR_COUNTS = (1, 3, 4)
 
 
+class RegisteredInput(gs.Variable):
+    """An input that its parser has made to the recipe's measure, so nothing is left to guess."""
+
+    def __init__(
+        self, name: str, dtype: np.dtype, sizes: tuple[Dimension | None, ...], layout: Layout | None
+    ) -> None:
+        """The first size is the batch that the model was made for, or None for any."""
+        shape = [n if _is_fixed(n) else f"{name}_{axis}" for axis, n in enumerate(sizes)]
+        super().__init__(name, dtype, shape)
+        self.sizes, self.layout = sizes, layout
+
+
 def bind_inputs(graph: gs.Graph, requests: Sequence[InputRequest]) -> list[BoundInput]:
     """Each input as one sample of it looks to the model."""
-    entries = _entries_by_name(graph, requests)
+    entries = entries_by_name([t.name for t in graph.inputs], requests, _inventory(graph))
     leading = next((t.shape[0] for t in graph.inputs if t.shape and len(t.shape) > 1), None)
     bound = []
     for tensor in graph.inputs:
         entry = entries.get(tensor.name)
         request = InputRequest() if entry is None else requests[entry]
         layout, sizes = _requested_sizes(graph, tensor, request)
-        if request.shape is not None:
+        if isinstance(tensor, RegisteredInput):
+            batched = True
+        elif request.shape is not None:
             batched = bool(sizes) and sizes[0] is None
         else:
             first = tensor.shape[0] if sizes else 0
@@ -62,22 +76,24 @@ def _inventory(graph: gs.Graph) -> str:
     return f"The model's inputs: {', '.join(inputs)}."
 
 
-def _entries_by_name(graph: gs.Graph, requests: Sequence[InputRequest]) -> dict[str, int]:
-    names = [tensor.name for tensor in graph.inputs]
+def entries_by_name(
+    names: Sequence[str], requests: Sequence[InputRequest], inventory: str
+) -> dict[str, int]:
+    """Each input's place in the recipe's inputs, if it has one. `inventory` ends an error."""
     entries: dict[str, int] = {}
     for index, request in enumerate(requests):
         if request.name is None and len(names) > 1:
-            raise InputError(f"inputs.{index} needs a name. {_inventory(graph)}")
+            raise InputError(f"inputs.{index} needs a name. {inventory}")
         name = request.name or names[0]
         if name not in names:
             raise InputError(f"The model has no input '{name}'. {choices(name, names)}")
         if name in entries:
-            raise InputError(f"inputs describes '{name}' twice. {_inventory(graph)}")
+            raise InputError(f"inputs describes '{name}' twice. {inventory}")
         entries[name] = index
     return entries
 
 
-def _evident_layout(sizes: Sequence[Any] | None) -> Layout | None:
+def evident_layout(sizes: Sequence[Any] | None) -> Layout | None:
     if not sizes or len(sizes) != 4:
         return None
     first, last = sizes[1] in _COLOUR_COUNTS, sizes[3] in _COLOUR_COUNTS
@@ -88,6 +104,8 @@ def _requested_sizes(
     graph: gs.Graph, tensor: gs.Variable, request: InputRequest
 ) -> tuple[Layout | None, list[Any]]:
     """The model's own layout, and the sizes in its order, with None for those still open."""
+    if isinstance(tensor, RegisteredInput):
+        return tensor.layout, list(tensor.sizes)
     if request.shape is None and tensor.shape is None:
         raise InputError(f"The model does not say the shape of '{tensor.name}'. Give it in inputs.")
     sizes = request.shape
@@ -103,8 +121,8 @@ def _requested_sizes(
             raise InputError(f"layout needs an input of 4 dimensions. {_inventory(graph)}")
         return None, list(sizes)
     feeds_convolution = any(node.op == "Conv" for node in tensor.outputs)
-    layout = "nchw" if feeds_convolution else _evident_layout(tensor.shape)
-    layout = layout or request.layout or _evident_layout(sizes) or "nchw"
+    layout = "nchw" if feeds_convolution else evident_layout(tensor.shape)
+    layout = layout or request.layout or evident_layout(sizes) or "nchw"
     if request.shape is not None and request.layout:
-        sizes = in_layout(sizes, _evident_layout(sizes) or request.layout, layout)
+        sizes = in_layout(sizes, evident_layout(sizes) or request.layout, layout)
     return layout, list(sizes)

@@ -20,12 +20,27 @@ class BoundInput:
     entry: int | None  # its place in the recipe's inputs
 
 
-def requested_batch(recipe: Recipe) -> Dimension:
+def requested_batch(recipe: Recipe, bound: tuple[BoundInput, ...] = ()) -> Dimension:
+    """Until the inputs are `bound`, a UFF shape of three numbers may or may not start with the
+    batch, and the answer spans both readings."""
     batches = [bounds(profile.batch) for profile in recipe.engine.profiles if profile.batch]
     if batches and not recipe.batch:
         return min(batch[0] for batch in batches), batches[0][1], max(batch[2] for batch in batches)
-    shapes = [entry.shape for entry in recipe.inputs if entry.shape]
+    ranks = {b.entry: len(b.spec.opt) for b in bound}
+    shapes = []
+    for index, entry in enumerate(recipe.inputs):
+        if entry.shape and not _may_omit_batch(recipe, entry):
+            shapes.append(entry.shape)
+        elif entry.shape and not (entry.layout or entry.image or ranks.get(index) == 4):
+            first = entry.shape[0] if bound else (1, 1, bounds(entry.shape[0])[2])
+            shapes.append((first, *entry.shape[1:]))
     return recipe.batch or (max(shapes, key=lambda shape: len(shape) > 1)[0] if shapes else 1)
+
+
+def _may_omit_batch(recipe: Recipe, entry: Input) -> bool:
+    """UFF's register_input took an image as three numbers."""
+    is_uff = (recipe.model.path or "").lower().endswith(".uff")
+    return (recipe.parser == "uff" if recipe.parser else is_uff) and len(entry.shape or ()) == 3
 
 
 def input_requests(recipe: Recipe) -> tuple[InputRequest, ...]:
@@ -33,7 +48,8 @@ def input_requests(recipe: Recipe) -> tuple[InputRequest, ...]:
     requests = []
     for entry in recipe.inputs:
         shape: tuple[Dimension | None, ...] | None = entry.shape
-        if shape and (recipe.batch or recipe.engine.profiles or shape[0] == batch):
+        has_batch = shape and (recipe.batch or recipe.engine.profiles or shape[0] == batch)
+        if shape and has_batch and not _may_omit_batch(recipe, entry):
             shape = (None, *shape[1:])
         requests.append(InputRequest(entry.name, shape, entry.layout))
     return tuple(requests)
@@ -69,7 +85,7 @@ def engine_inputs(bound: tuple[BoundInput, ...], recipe: Recipe) -> tuple[Tensor
     entries = [entry for _, entry in _with_entries(bound, recipe)]
     for spec, entry in zip(model_inputs(bound, recipe), entries, strict=True):
         if spec.batched:
-            spec = spec.with_batch(requested_batch(recipe))
+            spec = spec.with_batch(requested_batch(recipe, bound))
         if spec.image and entry.image and entry.image.in_engine:
             image = replace(spec.image, in_engine=True)
             spec = replace(spec.with_layout("nhwc"), dtype="uint8", image=image)
