@@ -26,7 +26,9 @@ def fold_into_layers(graph: gs.Graph) -> None:
             continue
         if not all(isinstance(t, gs.Constant) for t in (operand, *layer.inputs[1:])):
             continue
-        if layer.attrs.get("beta", 1) != 1 or (layer.op != "Conv" and layer.attrs.get("group", 1) > 1):
+        if layer.attrs.get("beta", 1) != 1 or (
+            layer.op != "Conv" and layer.attrs.get("group", 1) > 1
+        ):
             continue
         amounts = _per_channel(operand.values, layer)
         if amounts is not None:
