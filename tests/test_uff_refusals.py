@@ -152,10 +152,10 @@ def test_text_that_has_its_weights_builds_the_same_graph():
 def test_a_chain_deeper_than_pythons_stack_is_read():
     uff = Uff()
     x = uff.input(-1, 4)
-    for _ in range(5000):
-        x = uff("Identity", x)
-    uff.save(uff("Activation", x, func="relu"))
-    assert [node.op for node in parse().nodes] == ["Relu"]
+    for _ in range(2000):
+        x = uff("Activation", x, func="relu")
+    uff.save(x)
+    assert [node.op for node in parse().nodes] == ["Relu"] * 2000
 
 
 def test_every_truncation_is_refused():

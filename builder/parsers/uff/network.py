@@ -134,6 +134,8 @@ class Network(Ops):
         if order == value.order:
             return value.tensor
         key = value.tensor.name, tuple(value.order.index(axis) for axis in order)
+        if isinstance(value.tensor, gs.Constant):  # a view: weights are copied once, to disk
+            return self.constant(value.tensor.values.transpose(key[1]), f"{key[0]}/transposed")
         if key not in self._arranged:
             self._arranged[key] = self("Transpose", value.tensor, perm=list(key[1]))
         return self._arranged[key]

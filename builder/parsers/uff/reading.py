@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
@@ -38,13 +39,15 @@ def read_nodes(path: Path) -> dict[str, Node]:
 
 
 def _read_message(path: Path) -> Any:
-    if path.stat().st_size > LARGEST_FILE:
+    size = path.stat().st_size
+    if size > LARGEST_FILE:
         raise InputError(f"{path} is over 2 GiB, which no UFF file can be. Check model.path.")
-    content, model = path.read_bytes(), MetaGraph()
-    if start := _TEXT_START.match(content[:1024]):
+    # Mapped, because protobuf makes its own copy.
+    content, model = memoryview(np.memmap(path, np.uint8, "r") if size else b""), MetaGraph()
+    if start := _TEXT_START.match(bytes(content[:1024])):
         _refuse_unusable_text(path, content, start[2])
         try:
-            text_format.Parse(content.decode(), model)
+            text_format.Parse(str(content, "utf-8"), model)
         except (text_format.ParseError, ValueError) as error:
             raise InputError(f"{path} is not UFF text: {error!s:.200}. Copy it again.") from error
     else:
@@ -57,7 +60,7 @@ def _read_message(path: Path) -> Any:
     return model
 
 
-def _refuse_unusable_text(path: Path, content: bytes, start: bytes) -> None:
+def _refuse_unusable_text(path: Path, content: memoryview, start: bytes) -> None:
     if start.startswith(b"node"):
         raise InputError(f"{path} is a TensorFlow graph as text, not UFF. Give the frozen .pb.")
     if _SKIPPED_WEIGHTS.search(content, 0, LARGEST_TEXT):
