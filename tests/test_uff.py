@@ -265,14 +265,14 @@ def test_several_inputs_and_inner_outputs_are_named_by_recipe_or_metadata():
     )
     inner = uff.conv(uff("_Cast", picture, DstT=np.dtype("float32")), KERNEL, id="inner")
     uff.save(uff("_Unknown", inner), uff("Gather", noise(5, 2), ids, id="words"))
-    inputs = [{"name": "ids", "shape": [2, 2]}, {"name": "image", "shape": [3, 4, 6]}]
+    inputs = [{"name": "image", "shape": [3, 4, 6]}, {"name": "ids", "shape": [2, 2]}]
     named = build(uff_recipe(inputs=inputs, outputs=["MarkOutput_1", "inner"])).manifest.tensors
-    names = {"input_names": ["ids", "image"], "output_names": ["words", "inner"]}
+    names = {"input_names": ["image", "ids"], "output_names": ["words", "inner"]}
     Path("model.metadata").write_text(json.dumps(names))
     assert build(uff_recipe(batch=2)).manifest.tensors == named
     assert [str(spec) for spec in named.inputs + named.outputs] == [
-        "ids int32 [2, 2]",
         "image float32 [2, 3, 4, 6]",
+        "ids int32 [2, 2]",
         "words float32 [2, 2, 2]",
         "inner float32 [2, 4, 6, 2]",
     ]

@@ -27,13 +27,14 @@ def requested_batch(recipe: Recipe, bound: tuple[BoundInput, ...] = ()) -> Dimen
     if batches and not recipe.batch:
         return min(batch[0] for batch in batches), batches[0][1], max(batch[2] for batch in batches)
     ranks = {b.entry: len(b.spec.opt) for b in bound}
-    shapes = []
+    shapes, doubtful = [], []
     for index, entry in enumerate(recipe.inputs):
         if entry.shape and not _may_omit_batch(recipe, entry):
             shapes.append(entry.shape)
         elif entry.shape and not (entry.layout or entry.image or ranks.get(index) == 4):
             first = entry.shape[0] if bound else (1, 1, bounds(entry.shape[0])[2])
-            shapes.append((first, *entry.shape[1:]))
+            doubtful.append((first, *entry.shape[1:]))
+    shapes += doubtful
     return recipe.batch or (max(shapes, key=lambda shape: len(shape) > 1)[0] if shapes else 1)
 
 
