@@ -43,7 +43,7 @@ def _read_message(path: Path) -> Any:
     if size > LARGEST_FILE:
         raise InputError(f"{path} is over 2 GiB, which no UFF file can be. Check model.path.")
     # Mapped, because protobuf makes its own copy.
-    content, model = memoryview(np.memmap(path, np.uint8, "r") if size else b""), MetaGraph()
+    content, model = np.memmap(path, np.uint8, "r").data if size else memoryview(b""), MetaGraph()
     if start := _TEXT_START.match(bytes(content[:1024])):
         _refuse_unusable_text(path, content, start[2])
         try:
