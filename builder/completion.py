@@ -34,8 +34,10 @@ def with_class_names(recipe: Recipe) -> Recipe:
     return replace(recipe, head=replace(head, classes=names))
 
 
-def completed(store: Store, recipe: Recipe, source: ModelSource) -> Recipe:
-    """The recipe's own keys win."""
+def completed(
+    store: Store, recipe: Recipe, source: ModelSource, image_keys: tuple[str, ...]
+) -> Recipe:
+    """The recipe's own keys win. `image_keys` are those that it sets in its first image."""
     found = store.recall(describe, source) if source.parser in _DESCRIBING else Description()
     head, inputs = recipe.head, recipe.inputs
     if found.head and (head or not recipe.outputs):  # a cut model no longer ends in its head
@@ -49,27 +51,14 @@ def completed(store: Store, recipe: Recipe, source: ModelSource) -> Recipe:
         )
     if found.image and len(inputs) < 2:
         entry = inputs[0] if inputs else Input()
-        inputs = (replace(entry, image=_merged_image(entry.image, found.image)),)
+        own = {key: getattr(entry.image, key) for key in image_keys}
+        inputs = (replace(entry, image=replace(found.image, **own)),)
     for key in ("type", "classes") if head else ():
         if getattr(head, key) is None:
             raise InputError(f"head.{key} is missing, and the model's file does not say. Set it.")
     recipe = replace(recipe, head=head, inputs=inputs)
     validate(recipe)
     return recipe
-
-
-def _merged_image(own: Image | None, found: Image) -> Image:
-    """A key at its default cannot be told from one that the recipe leaves out.
-
-    A classifier is useless without its normalization, so its file fills every such key. A
-    detector's description stands as written, unless it only asks where pre-processing happens.
-    """
-    own, default = own or found, Image()
-    normalizes = (found.mean, found.std) != (default.mean, default.std)
-    if not normalizes and own != Image(in_engine=True):
-        return own
-    given = {key: value for key, value in vars(own).items() if value != getattr(default, key)}
-    return replace(found, **given)
 
 
 def describe(folder: Path, source: ModelSource) -> Description:

@@ -40,11 +40,11 @@ def build(job: Job, store: Store) -> Publication:
         options_for(store, recipe, toolchain),
         timing_cache(store, recipe, toolchain, gpu),
     )
-    data, batch = Datasets(store, recipe, job.sources), requested_batch(recipe)
+    data = Datasets(store, recipe, job.sources)
 
     source = locate_model(store, recipe)
     data.record("model", source.sha256)
-    recipe = completed(store, recipe, source)
+    recipe = completed(store, recipe, source, job.image_keys)
     parsed = store.run(parse, source, input_requests(recipe), recipe.outputs)
     parsed.derive(lambda facts: require_operators(toolchain, facts.operators, facts.custom))
     parsed.derive(lambda facts: require_cpu_steps(recipe, facts))
@@ -54,6 +54,7 @@ def build(job: Job, store: Store) -> Publication:
     head = recipe.head and replace(recipe.head, classes=recipe.head.class_count())
     judged_head = head and replace(head, format="boxes")
     inputs = parsed.derive(lambda facts: model_inputs(facts.inputs, recipe))
+    batch = parsed.derive(lambda facts: requested_batch(recipe, facts.inputs))
     store.run(shape, model, inputs, batch, judged_head)
     pins = store.run(pin, model, recipe.layers).result if recipe.layers != Layers() else Layers()
     subject = Subject(source, model, inputs, judged_head, pins)

@@ -12,7 +12,13 @@ from builder.store.cache import Store, version_free
 from builder.store.digests import SourceFile, digest_of, signature
 from builder.store.versions import module_version
 
-_PARSERS = {".onnx": "onnx", ".uff": "uff", ".weights": "darknet", ".pb": "tensorflow"}
+_PARSERS = {
+    ".onnx": "onnx",
+    ".uff": "uff",
+    ".pbtxt": "uff",
+    ".weights": "darknet",
+    ".pb": "tensorflow",
+}
 _PARSERS |= dict.fromkeys((".pt", ".pt2", ".pth"), "torch")
 _CONVERTERS = {
     "torch": ("torch", "timm", "torchvision", "onnxscript"),

@@ -6,8 +6,17 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from builder.quality.rows import RowJudge
 from builder.runtime import Engine
-from tests.support import UNCHECKED, build, graph_of, precisions, runner, write_recipe
+from tests.support import (
+    UNCHECKED,
+    build,
+    graph_of,
+    precisions,
+    runner,
+    write_recipe,
+    write_tensors,
+)
 from tests.uff_files import with_seeded_weights
 
 SAMPLES = (
@@ -114,3 +123,14 @@ def test_the_donkeycar_recipe_takes_its_names_from_the_metadata(data):
         ("n_outputs0/BiasAdd", (1, 1)),
         ("n_outputs1/BiasAdd", (1, 1)),
     ]
+
+
+def test_an_ssds_check_forgives_the_order_of_rows_but_not_their_loss(data):
+    with np.load(data / "uff/gen_ssd_tiny.npz") as file:
+        expected = {"NMS": file["out:NMS"][:1], "NMS_1": file["out:NMS_1"][:1]}
+    judge, rows = RowJudge(), expected["NMS"]
+    assert judge.drop(judge.compare(expected, {"NMS": rows[:, :, ::-1]})) == 0
+    for wrong in rows * 0 - 1, rows[..., [0, 1, 2, 4, 3, 6, 5]]:
+        assert judge.drop(judge.compare(expected, {"NMS": wrong})) > 0.2
+    built, _, _ = build_sample(data, "gen_ssd_tiny", "precision=int8", write_tensors(3, 20, 20))
+    assert built.manifest.checks.graph.task == "detection"

@@ -26,6 +26,10 @@ def constrain(trt: Any, network: Any, config: Any, types: Types, tensors: Interf
         config.set_flag(trt.BuilderFlag.FP16)
         config.set_flag(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
         _hold_float32(trt, network, set(types.float32), set(types.others))
+    if types.half and not types.int8:  # which also spares timing every float32 kernel
+        for layer in map(network.get_layer, range(network.num_layers)):
+            if layer.type.name == "CONVOLUTION" and layer.get_output(0).name in types.others:
+                layer.precision = trt.float16
     for tensor in boundary(network):
         if tensor.name in halves:
             tensor.dtype = trt.float16

@@ -6,7 +6,8 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from builder.graph.edit import Ops
-from builder.graph.heads import DISTANCE_BINS, Decoded, Grid
+from builder.graph.heads import DISTANCE_BINS, Decoded, Grid, Match
+from builder.graph.ssd import SsdMatch, ssd_boxes_and_scores
 from builder.recipe.schema import Head
 from builder.tensors import TensorSpec
 
@@ -24,13 +25,9 @@ class Anchored:
     class_values: gs.Tensor  # as they came in, before any sigmoid
 
 
-def boxes_and_scores(
-    ops: Ops, head: Head, match: list[Grid] | Decoded
-) -> tuple[gs.Tensor, gs.Tensor]:
+def boxes_and_scores(ops: Ops, head: Head, match: Match) -> tuple[gs.Tensor, gs.Tensor]:
     """Corners [batch, N, 4] and scores [batch, N, classes]."""
-    if head.type == "ssd":
-        from builder.graph.ssd import ssd_boxes_and_scores
-
+    if isinstance(match, SsdMatch):
         return ssd_boxes_and_scores(ops, head, match)
     if isinstance(match, Decoded):
         return _from_decoded(ops, head, match)

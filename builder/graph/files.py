@@ -33,13 +33,13 @@ def read_proto(path: Path) -> onnx.ModelProto:
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)
     except DecodeError as error:
-        raise InputError(f"{path} is not an ONNX model: {_diagnose(path)}.") from error
+        raise InputError(f"{path} is not an ONNX model: {diagnose(path)}.") from error
     if not model.graph.output or not model.opset_import:
-        raise InputError(f"{path} is not an ONNX model: {_diagnose(path)}.")
+        raise InputError(f"{path} is not an ONNX model: {diagnose(path)}.")
     return model
 
 
-def _diagnose(path: Path) -> str:
+def diagnose(path: Path) -> str:
     with path.open("rb") as file:
         start = file.read(64).lstrip().lower()
     if start.startswith(b"version https://git-lfs"):

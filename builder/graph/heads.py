@@ -1,9 +1,10 @@
 """Matching a recipe's head to the model's outputs, and saying precisely where they disagree."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from builder.errors import InputError, listing
+from builder.graph.ssd import SsdMatch, match_ssd
 from builder.recipe.schema import Head, Level
 from builder.tensors import POINTS, Interface, Shape, TensorSpec, in_layout
 
@@ -27,13 +28,11 @@ class Decoded:
     channels_first: bool
 
 
-Match = Any
+Match = list[Grid] | Decoded | SsdMatch
 
 
 def match_head(head: Head, model: Interface) -> Match:
     if head.type == "ssd":
-        from builder.graph.ssd import match_ssd
-
         return match_ssd(head, model)
     if not head.levels:
         return _match_decoded(head, model.outputs)

@@ -14,7 +14,7 @@ import onnx_graphsurgeon as gs
 from google.protobuf.message import DecodeError
 
 from builder.errors import InputError, choices, listing
-from builder.graph.files import _diagnose, detach_weights, graphs_in
+from builder.graph.files import detach_weights, diagnose, graphs_in
 from builder.graph.inputs import entries_by_name, evident_layout
 from builder.parsers.onnx_file import normalize
 from builder.parsers.uff.fusion import fold_into_layers
@@ -91,7 +91,7 @@ def _read(path: Path) -> Any:
     except DecodeError:
         definition.Clear()
     if not definition.node:
-        raise InputError(f"{path} is not a frozen TensorFlow graph: {_diagnose(path)}.")
+        raise InputError(f"{path} is not a frozen TensorFlow graph: {diagnose(path)}.")
     return definition
 
 

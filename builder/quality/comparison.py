@@ -17,6 +17,7 @@ from builder.quality.detections import DetectionJudge
 from builder.quality.gross import GrossJudge
 from builder.quality.judge import Judge, Tally, add
 from builder.quality.outputs import OutputJudge
+from builder.quality.rows import RowJudge, gives_rows
 from builder.recipe.schema import Head
 from builder.tensors import Interface, TensorSpec, is_classifier
 
@@ -26,6 +27,8 @@ def judge_for(model: Interface, head: Head | None, generated: bool = False) -> J
     if head:
         judge = DetectionJudge(model, head)
         return GrossJudge(judge.log_scores) if generated and pictures else judge
+    if gives_rows(model):
+        return RowJudge()
     if is_classifier(model):
         return GrossJudge(centred_log_probabilities) if generated else ClassJudge()
     return OutputJudge()

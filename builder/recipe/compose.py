@@ -35,6 +35,7 @@ class Job:
     file: Path
     recipe: Recipe
     overrides: tuple[str, ...] = ()
+    image_keys: tuple[str, ...] = ()  # those that the first input's image does not leave out
     sources: dict[str, str] = field(default_factory=dict)  # hashes that its inputs must have
 
 
@@ -71,11 +72,14 @@ def _compose(loader: ConfigLoader, overrides: list[str], file: Path | None) -> J
     if "target" in chosen:
         keys = extend(keys, read_with_parents(find_target(chosen["target"])))
     try:
-        recipe = from_plain(Recipe, _apply(loader, keys, settings))
+        composed = _apply(loader, keys, settings)
+        recipe = from_plain(Recipe, composed)
         validate(recipe)
     except InputError as error:
         raise InputError(f"Recipe {name}: {error}") from error
-    return Job(name, file, recipe, tuple(o for o in overrides if o != groups.get("recipe")))
+    image_keys = tuple(composed["inputs"][0].get("image") or ()) if recipe.inputs else ()
+    own = tuple(override for override in overrides if override != groups.get("recipe"))
+    return Job(name, file, recipe, own, image_keys)
 
 
 def _apply(loader: ConfigLoader, keys: dict[str, Any], settings: list[str]) -> dict[str, Any]:

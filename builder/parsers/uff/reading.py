@@ -10,7 +10,7 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
 from builder.errors import InputError
-from builder.graph.files import _diagnose
+from builder.graph.files import diagnose
 from builder.parsers.uff.nodes import Node
 from builder.parsers.uff.schema import MetaGraph
 
@@ -56,7 +56,7 @@ def _read_message(path: Path) -> Any:
         except DecodeError:
             model.Clear()
     if not model.graphs:
-        raise InputError(f"{path} is not a UFF model: {_diagnose(path)}.")
+        raise InputError(f"{path} is not a UFF model: {diagnose(path)}.")
     return model
 
 
