@@ -1,6 +1,6 @@
 """What the build system itself costs.
 
-python -m benchmarks.incremental [unchanged] [sweep] [large]
+python -m benchmarks.incremental [unchanged] [sweep] [large] [imports]
 """
 
 import statistics
@@ -95,7 +95,22 @@ def large() -> None:
             row(precision, cost, f"{cost.gibibytes / size:.2f} of {size:.2f} GiB")
 
 
+def imports() -> None:
+    from tests.darknet_models import write_large_darknet
+    from tests.support import build, write_recipe
+    from tests.uff_files import write_large_uff
+
+    heading("A 100 MB model, FP16, seconds", ["Format", "parse", "compile"])
+    for name, write in ("model.uff", write_large_uff), ("model.weights", write_large_darknet):
+        with empty_folder() as folder:
+            write(folder / name)
+            steps = build(
+                write_recipe(model={"path": name}), "validation.enabled=false", "backend=rtx"
+            ).steps
+            row(name, f"{steps['parse']:.2f}", f"{steps['compile']:.2f}")
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (unchanged, sweep, large)}
+    parts = {part.__name__: part for part in (unchanged, sweep, large, imports)}
     for name in sys.argv[1:] or parts:
         parts[name]()

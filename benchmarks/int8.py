@@ -1,10 +1,11 @@
 """From a folder of images to an INT8 engine, beside ModelOpt and ONNX Runtime's quantizer.
 
-python -m benchmarks.int8 --peers PYTHON [detectors] [standin] [scaling] [classifiers]
+python -m benchmarks.int8 --peers PYTHON [detectors] [standin] [scaling] [classifiers] [devices]
 """
 
 import argparse
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import onnxruntime as ort
@@ -12,12 +13,15 @@ import yaml
 
 from benchmarks.harness import ROOT, Cost, builder, empty_folder, heading, measure, row, test_data
 from benchmarks.models import write_standin, write_timm
+from builder.backend.cuda import visible_gpus
 from builder.data.feeds import load_feed
 from builder.data.labels import find_labels, read_labels
 from builder.data.samples import find_samples
 from builder.graph.session import in_parallel
 from builder.manifest import Manifest, read_manifest
+from builder.pipeline import build
 from builder.quality.scoring import Scorer
+from builder.recipe.compose import compose_jobs
 from builder.store.cache import Store
 
 DATA = test_data()
@@ -104,6 +108,25 @@ def scaling(peers: str) -> None:
             row(128 * copies, builder("recipe=yolov5n", "calibrator.data=*.jpg", *INT8[:2], *words))
 
 
+def devices(peers: str) -> None:
+    heading("The statistics pass, YOLOv4 stand-in, 128 images", ["Device", "Seconds"])
+    # 146 samples leave 128 once the check's are held out. FP8 shares INT8's statistics.
+    words = "recipe=yolov4_crowdhuman", "standin=true", "precision=fp8", "calibrator.samples=146"
+    for device in ("cuda", "cpu") if visible_gpus() else ():
+        with empty_folder():
+            (job,) = compose_jobs([*words, UNCHECKED, f"calibrator.device={device}"])
+            with _UntilObserved(Path("cache").absolute()) as store, suppress(StopIteration):
+                build(job, store)
+            row(device, f"{store.seconds['observe']:.1f}")
+
+
+class _UntilObserved(Store):
+    def locate(self, *arguments: object) -> tuple:
+        if "observe" in self.seconds:
+            raise StopIteration
+        return super().locate(*arguments)
+
+
 def classifiers(peers: str) -> None:
     heading(
         "Calibrated on 125 ImageNet images, scored on 875",
@@ -134,7 +157,7 @@ def classifiers(peers: str) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (detectors, standin, scaling, classifiers)}
+    parts = {part.__name__: part for part in (detectors, standin, scaling, classifiers, devices)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", default="", help="a Python that has nvidia-modelopt[onnx]")
     parser.add_argument("parts", nargs="*", default=list(parts))

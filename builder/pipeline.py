@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from builder.backend.options import options_for, timing_cache
-from builder.backend.releases import is_legacy, require_operators, require_support
+from builder.backend.releases import is_legacy, require_operators, require_support, useful_rewrites
 from builder.backend.toolchain import choose_toolchain, first_gpu
 from builder.calibrating import Subject, calibrate
 from builder.checking import Checker, require_cpu_steps
@@ -77,10 +77,11 @@ def build(job: Job, store: Store) -> Publication:
     if head and head.format == "detections":
         plugin = dialect.legacy if recipe.nms.plugin is None else recipe.nms.plugin
         nms = replace(recipe.nms, plugin=plugin)
+    rewrites = useful_rewrites(toolchain, recipe.rewrites)
     buffers = parsed.derive(lambda facts: engine_inputs(facts.inputs, recipe))
     boundary = Boundary(buffers, recipe.engine.io, recipe.engine.profiles)
     graph = store.run(
-        assemble, model, inputs, batch, lowering, head, nms, boundary, recipe.rewrites, dialect
+        assemble, model, inputs, batch, lowering, head, nms, boundary, rewrites, dialect
     )
 
     publication = Publication(store, job, recipe, graph, options, toolchain)

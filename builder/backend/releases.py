@@ -1,10 +1,10 @@
 """What each TensorRT release can do. The library is no guide: RTX accepts what it ignores."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from builder.backend.toolchain import Toolchain
 from builder.errors import InputError
-from builder.recipe.schema import Recipe
+from builder.recipe.schema import Recipe, Rewrites
 from builder.recipe.shapes import requested_batch
 from builder.tensors import bounds
 
@@ -52,6 +52,11 @@ def is_weakly_typed(toolchain: Toolchain, recipe: Recipe) -> bool:
 def is_legacy(toolchain: Toolchain) -> bool:
     """8.x parses no further than opset 17, and cannot be relied on to build the NMS loop."""
     return toolchain.backend == "tensorrt" and toolchain.release < (10, 0)
+
+
+def useful_rewrites(toolchain: Toolchain, rewrites: Rewrites) -> Rewrites:
+    """Standard TensorRT fuses mish as exporters spell it, and takes longer to time ours."""
+    return rewrites if toolchain.backend == "rtx" else replace(rewrites, mish=False)
 
 
 def require_support(toolchain: Toolchain, recipe: Recipe) -> None:
