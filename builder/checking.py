@@ -1,12 +1,14 @@
 """Holding a build to its check: measuring, recovering where data allows, and refusing."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from builder.calibrating import Subject
 from builder.datasets import Datasets
 from builder.errors import AccuracyError, InputError, listing
 from builder.quality.measurement import Measurement
 from builder.recipe.schema import QUANTIZED, Recipe
+from builder.report.exhibit import GALLERY
 from builder.steps.checks import Trial, blame, check
 from builder.steps.engine import Lowering
 from builder.steps.model import FloatModel
@@ -38,6 +40,7 @@ class Checker:
         self._store, self._recipe, self._subject, self._data = store, recipe, subject, data
         tensors = [spec.name for spec in subject.inputs if not spec.image]
         samples, self._labels = data.validation({n: ranges[n] / 3 for n in tensors if n in ranges})
+        self.gallery: Path | None = None
         self.trial = Trial(parsed, subject.inputs, subject.head, samples, recipe.standin)
 
     def passing(self, lowering: Lowering) -> tuple[Lowering, Measurement]:
@@ -69,7 +72,9 @@ class Checker:
 
     def _measure(self, lowering: Lowering) -> Measurement:
         store, model = self._store, self._subject.model
-        return self._judged(store.run(check, self.trial, model, lowering, self._labels))
+        entry = store.run(check, self.trial, model, lowering, self._labels)
+        self.gallery = entry.folder / GALLERY if GALLERY in entry.files else None
+        return self._judged(entry)
 
     def _judged(self, entry: Entry[Measurement]) -> Measurement:
         recipe = self._recipe

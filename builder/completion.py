@@ -38,7 +38,7 @@ def completed(
     store: Store, recipe: Recipe, source: ModelSource, image_keys: tuple[str, ...]
 ) -> Recipe:
     """The recipe's own keys win. `image_keys` are those that it sets in its first image."""
-    found = store.recall(describe, source) if source.parser in _DESCRIBING else Description()
+    found = described(store, source)
     head, inputs = recipe.head, recipe.inputs
     if found.head and (head or not recipe.outputs):  # a cut model no longer ends in its head
         head = head or Head()
@@ -59,6 +59,10 @@ def completed(
     recipe = replace(recipe, head=head, inputs=inputs)
     validate(recipe)
     return recipe
+
+
+def described(store: Store, source: ModelSource) -> Description:
+    return store.recall(describe, source) if source.parser in _DESCRIBING else Description()
 
 
 def describe(folder: Path, source: ModelSource) -> Description:

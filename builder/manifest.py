@@ -1,6 +1,7 @@
 """The record of an output directory. docs/outputs.md explains its fields."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -43,6 +44,11 @@ class Checks:
     graph: Measurement | None = None  # the lowered graph, simulated on the CPU
     engine: Measurement | None = None
     engine_not_run: str | None = None  # why
+
+    @property
+    def drop(self) -> float | None:
+        """The graph's: every machine measures that alike. None if only finiteness was checked."""
+        return self.graph.drop if self.graph and self.graph.limit is not None else None
 
 
 @dataclass(frozen=True)
@@ -99,3 +105,13 @@ def read_manifest(directory: Path) -> Manifest:
             "Upgrade builder."
         )
     return from_plain(Manifest, document, str(path))
+
+
+def builds_in(folder: Path) -> dict[Path, Manifest]:
+    """The output directories of one recipe."""
+    found = {}
+    for directory in sorted(folder.glob("[!.]*")):
+        if not directory.is_symlink() and (directory / ENGINE).is_file():
+            with suppress(InputError):
+                found[directory] = read_manifest(directory)
+    return found

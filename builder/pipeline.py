@@ -67,11 +67,11 @@ def build(job: Job, store: Store) -> Publication:
         if recipe.cache.calibration:
             data.record("cache.calibration", digest_of(identity([chosen.kept, chosen.ranges])))
 
-    checker, checks = None, Checks(engine_not_run=toolchain.cannot_run(gpu))
+    checker, gallery, checks = None, None, Checks(engine_not_run=toolchain.cannot_run(gpu))
     if recipe.validation.enabled:
         checker = Checker(store, recipe, parsed, subject, data, lowering.ranges)
         lowering, measured = checker.passing(lowering)
-        checks = replace(checks, graph=measured)
+        checks, gallery = replace(checks, graph=measured), checker.gallery
 
     nms, dialect = None, Dialect(options.weakly_typed, is_legacy(toolchain))
     if head and head.format == "detections":
@@ -106,5 +106,5 @@ def build(job: Job, store: Store) -> Publication:
             checks = replace(checks, engine=checker.passing_engine(checked))
 
     return publication.of(
-        Findings(plan, kernels, data.used, calibrated, lowering.kept, checks, latency)
+        Findings(plan, kernels, data.used, calibrated, lowering.kept, checks, gallery, latency)
     )

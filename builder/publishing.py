@@ -13,12 +13,13 @@ from builder.backend.toolchain import Toolchain
 from builder.calibrating import Calibrated, keep_calibration
 from builder.errors import InputError
 from builder.locations import local_path
-from builder.manifest import Checks, Latency, Manifest, read_manifest
+from builder.manifest import Checks, Latency, Manifest, builds_in, read_manifest
 from builder.precision.calibration import JSON_FILE, TENSORRT_FILE, to_tensorrt
 from builder.progress import transcript
-from builder.provenance import git_state, resolved_recipe
+from builder.provenance import git_state
 from builder.recipe.compose import Job
 from builder.recipe.schema import Layers, Recipe
+from builder.recipe.writing import to_yaml
 from builder.records import to_json
 from builder.steps.engine import FinalGraph
 from builder.store.atomic import remove_leftovers, scratch_beside, write_atomically
@@ -48,11 +49,8 @@ class Built:
             gpu = manifest.latency and manifest.latency.gpu
             return gpu, manifest.sources["model"], manifest.tensors, manifest.nms, manifest.options
 
-        for sibling in sorted(self.directory.parent.glob("fp16-*")):
-            with suppress(InputError):
-                if likeness(other := read_manifest(sibling)) == likeness(self.manifest):
-                    return other.latency
-        return None
+        others = (m for m in builds_in(self.directory.parent).values() if m.precision == "fp16")
+        return next((m.latency for m in others if likeness(m) == likeness(self.manifest)), None)
 
 
 @dataclass(frozen=True)
@@ -63,6 +61,7 @@ class Findings:
     calibrated: Calibrated | None
     kept: Layers
     checks: Checks
+    gallery: Path | None
     latency: Latency | None
 
 
@@ -226,7 +225,7 @@ class Publication:
     def _contents(self) -> dict[str, SourceFile | str]:
         graph, plan, calibrated = self._graph, self._findings.plan, self._findings.calibrated
         contents: dict[str, SourceFile | str] = {name: graph.file(name) for name in graph.files}
-        contents |= {names.ENGINE: plan, names.CONFIG: resolved_recipe(self._recipe)}
+        contents |= {names.ENGINE: plan, names.CONFIG: to_yaml(self._recipe)}
         if calibrated:
             contents[JSON_FILE] = to_json(calibrated.calibration)
             if self._recipe.precision == "int8":
@@ -240,7 +239,10 @@ class Publication:
 
         logs = [path for path in (self.directory / names.LOG, *self._logs) if path.exists()]
         text = "".join(path.read_text(errors="replace") for path in logs) + transcript()
-        files: dict[str, str | Path] = {names.LOG: text, names.REPORT: build_page(manifest)}
+        page = build_page(
+            manifest, self.directory, self._findings.plan.path, self._findings.gallery
+        )
+        files: dict[str, str | Path] = {names.LOG: text, names.REPORT: page}
         files |= {name: file.path for name, file in self._extras.items()}
         return files | {names.MANIFEST: to_json(manifest)}  # last, as it vouches for the rest
 

@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeVar
 from builder.errors import InputError, choices
 
 T = TypeVar("T")
+GAP = "???"  # Hydra's mark for a value that must be filled in
 
 _SCALAR_NAMES = {
     bool: "true or false",
@@ -46,6 +47,8 @@ def to_json(value: Any) -> str:
 
 def from_plain(kind: type[T], value: Any, where: str = "") -> T:
     """Check `value` against `kind` and convert it. `where` is its dotted key, for errors."""
+    if value == GAP:
+        raise InputError(f"{where} is still {GAP}. Fill it in: {_describe(kind)}.")
     options = alternatives(kind)
     for option in options:
         if _has_form(option, value):

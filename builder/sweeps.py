@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from builder.errors import InputError
+from builder.extras import install_command
 from builder.jobs import Outcome, run_job
 from builder.locations import local_path
 from builder.progress import log
@@ -65,7 +66,7 @@ def _launcher(
         config = load_config(loader, words, RunMode.MULTIRUN)
     except InputError as error:
         extras = [extra for plugin, extra in _EXTRAS.items() if plugin in str(error).split("\n")[0]]
-        remedy = f"\nInstall builder with its extra: pip install '.[{extras[0]}]'" if extras else ""
+        remedy = f"\nIt needs an extra: {install_command(extras[0])}" if extras else ""
         raise InputError(f"{error}{remedy}") from error
     HydraConfig.instance().set_config(config)
     context = HydraContext(loader, Callbacks(config))

@@ -13,10 +13,9 @@ import onnxruntime as ort
 import yaml
 from onnx import numpy_helper
 
+import builder
 from builder.data.scenes import generate_scene
-from builder.jobs import build_job
 from builder.locations import PACKAGE
-from builder.recipe.compose import compose_jobs
 
 DEMO = PACKAGE / "assets" / "demo"
 UNCHECKED = "validation.enabled=false"
@@ -48,9 +47,8 @@ class Run:
         return Path(line)
 
 
-def build(*overrides):
-    (job,) = compose_jobs([str(override) for override in overrides])
-    return build_job(job)
+def build(recipe, *overrides):
+    return builder.build(recipe.removeprefix("recipe="), *map(str, overrides))
 
 
 def start(*words, **options):

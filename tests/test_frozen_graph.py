@@ -14,7 +14,7 @@ MODEL = {"path": "model.pb"}
 def test_a_missing_extra_is_named_with_its_install_command(cli, monkeypatch):
     monkeypatch.setattr("builder.parsers.frozen_graph.find_spec", lambda name: None)
     Path("model.pb").write_bytes(b"\n")
-    assert cli(write_recipe(model=MODEL)).refused("pip install 'builder[tensorflow]'")
+    assert cli(write_recipe(model=MODEL)).refused("pip install '.[tensorflow]'")
 
 
 @pytest.fixture

@@ -282,7 +282,7 @@ def test_a_damaged_export_is_refused(cli, models, text_recipe, graph):
 
 def test_a_missing_extra_is_named(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "timm", None)
-    assert cli("recipe=resnet18").refused("timm", "pip install 'builder[torch]'")
+    assert cli("recipe=resnet18").refused("timm", "pip install '.[torch]'")
 
 
 @pytest.mark.parametrize(

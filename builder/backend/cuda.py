@@ -58,6 +58,11 @@ def visible_gpus() -> tuple[Gpu, ...]:
         return ()
 
 
+def driver_version() -> str:
+    version = get(ctypes.c_int, "cuDriverGetVersion").value
+    return f"{version // 1000}.{version % 1000 // 10}"
+
+
 def uuid_of(device: int) -> str:
     """As CUDA_VISIBLE_DEVICES spells it."""
     identifier = bytes(get(ctypes.c_ubyte * 16, "cuDeviceGetUuid_v2", device))

@@ -6,11 +6,15 @@ from builder import __version__
 from builder.errors import InputError, choices
 
 _VERBS = {
+    "init": "write a recipe for a model, or for a trtexec command",
+    "list": "show the recipes and their builds",
     "plan": "say what a build would run, and why",
     "rebuild": "build a directory again from its config.yaml",
     "infer": "print or draw an engine's answers for images",
     "bench": "time an engine, and list its slowest layers",
     "gc": "free the cache",
+    "doctor": "show what this machine can build and run",
+    "schema": "print the JSON Schema of recipes, for editors",
 }
 _HELP = """\
 Build checked TensorRT engines from recipes.
@@ -27,6 +31,9 @@ verbs, each with its own --help:
 
 def parse_arguments(words: list[str]) -> tuple[str, Namespace]:
     first = words[0] if words else "--help"
+    if "--trtexec" in words[:-1]:  # its value may itself start with a dash
+        at = words.index("--trtexec")
+        words = [*words[:at], f"--trtexec={words[at + 1]}", *words[at + 2 :]]
     if first in _VERBS:
         return first, _verb_parser(first).parse_intermixed_args(words[1:])
     if first.isalpha():
@@ -56,6 +63,12 @@ def _verb_parser(verb: str) -> ArgumentParser:
     add = parser.add_argument
     if verb == "plan":
         _add_recipe(parser)
+    elif verb == "init":
+        add("model", nargs="?", help="a .onnx, .uff, .weights, .pt, .pt2 or .pb file")
+        add("--trtexec", metavar="COMMAND", help="the command line to translate, in quotes")
+        add("--name", help="of the recipe (default: the file's)")
+    elif verb == "list":
+        add("--output-dir", metavar="DIR", default="outputs")
     elif verb == "rebuild":
         add("directory")
         add("overrides", nargs="*", metavar="key=value", help="for files that have moved")

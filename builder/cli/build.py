@@ -5,10 +5,10 @@ import argparse
 from builder.cli.display import aligned, say
 from builder.errors import InputError
 from builder.jobs import Outcome, run_job
-from builder.provenance import resolved_recipe
 from builder.recipe.compose import Job, compose_jobs
 from builder.recipe.overrides import is_for_hydra
 from builder.recipe.schema import QUANTIZED
+from builder.recipe.writing import to_yaml
 from builder.report.summary import summarize
 from builder.sizes import format_size
 
@@ -17,7 +17,7 @@ def run(arguments: argparse.Namespace) -> int:
     own = [word for word in arguments.overrides if not is_for_hydra(word)]
     jobs = compose_jobs(own, arguments.multirun)
     if arguments.cfg:
-        print("---\n".join(resolved_recipe(job.recipe) for job in jobs), end="")
+        print("---\n".join(to_yaml(job.recipe) for job in jobs), end="")
         return 0
     launching = [word for word in arguments.overrides if is_for_hydra(word)]
     if not arguments.multirun:

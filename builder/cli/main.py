@@ -1,6 +1,7 @@
 """The command line: reads the words, finds the verb, and turns a failure into an exit status."""
 
 import importlib
+import os
 import sys
 
 from builder.cli import display
@@ -11,6 +12,8 @@ _INTERRUPTED = 130
 
 
 def main(words: list[str] | None = None) -> int:
+    # OpenCV reads this as it loads. Its own limit lets a small file take 3 GB.
+    os.environ.setdefault("OPENCV_IO_MAX_IMAGE_PIXELS", str(2**27))
     display.attach()
     try:
         verb, arguments = parse_arguments(sys.argv[1:] if words is None else words)

@@ -1,5 +1,6 @@
 """Pre-processing: the one way a picture becomes an input, in every step and at run time."""
 
+import os
 from dataclasses import dataclass
 
 import cv2
@@ -34,7 +35,10 @@ def decode_image(content: bytes, name: str) -> NDArray:
     """Upright, 8-bit BGR pixels, whatever the file's own depth and channels."""
     try:
         pixels = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR)
-    except cv2.error:
+    except cv2.error as error:
+        if "MAX_IMAGE" in str(error):
+            limit = os.getenv("OPENCV_IO_MAX_IMAGE_PIXELS", 2**30)
+            raise InputError(f"{name} has over {limit} pixels, the limit. Shrink it.") from error
         pixels = None
     if pixels is None:
         lfs = content.startswith(b"version https://git-lfs")

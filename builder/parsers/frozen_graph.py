@@ -14,6 +14,7 @@ import onnx_graphsurgeon as gs
 from google.protobuf.message import DecodeError
 
 from builder.errors import InputError, choices, listing
+from builder.extras import install_command
 from builder.graph.files import detach_weights, diagnose, graphs_in
 from builder.graph.inputs import entries_by_name, evident_layout
 from builder.parsers.onnx_file import normalize
@@ -43,7 +44,7 @@ def parse(
     if missing := [name for name in ("tensorflow", "tf2onnx") if find_spec(name) is None]:
         raise InputError(
             f"A frozen TensorFlow graph needs the tensorflow extra, for {listing(missing)}. "
-            "Install it: pip install 'builder[tensorflow]'"
+            f"Install it: {install_command('tensorflow')}"
         )
     path = source.files[0].path
     with _quietly():

@@ -13,10 +13,12 @@ from builder.data.samples import Samples
 from builder.graph.session import Session, in_parallel
 from builder.progress import track
 from builder.quality.comparison import judge_for
+from builder.quality.gallery import PICTURES, Gallery
 from builder.quality.judge import NOT_FINITE, Tally, add
 from builder.quality.measurement import Measurement
 from builder.quality.scoring import Scorer
 from builder.recipe.schema import Head
+from builder.report.exhibit import Exhibit
 from builder.tensors import Interface
 
 
@@ -25,6 +27,7 @@ class _Examined:
     tally: Tally
     placements: list[Placement]
     predictions: dict[str, list[NDArray]]
+    exhibits: list[Exhibit]
 
 
 def check_graph(
@@ -34,34 +37,41 @@ def check_graph(
     head: Head | None,
     samples: Samples,
     labels: Labels | None,
-) -> Measurement:
+) -> tuple[Measurement, list[Exhibit]]:
     """With no `reference`, look only for values that are not finite."""
     judge = judge_for(model, head, samples.generated)
     scorer = Scorer(model, head, read_labels(labels, samples)) if labels else None
     run_lowered, run_float = Session(lowered), Session(reference) if reference else None
+    batches = list(groups(samples, model.inputs))
+    gallery = Gallery(model, head) if head and not samples.generated else None
 
     def examine(group: Group) -> _Examined:
         feed = load_feed(group, model.inputs)
         found = run_lowered(feed.tensors)
         if run_float is None:
             faults = sum(not np.isfinite(values).all() for values in found.values())
-            return _Examined({NOT_FINITE: faults}, [], {})
+            return _Examined({NOT_FINITE: faults}, [], {}, [])
         expected = run_float(feed.tensors)
         both = {"float": expected, "built": found}
         predictions = (
             {who: scorer.predict(values) for who, values in both.items()} if scorer else {}
         )
-        return _Examined(
-            judge.compare(judge.reference(expected), found), feed.placements, predictions
+        tally = judge.compare(judge.reference(expected), found)
+        shown = (
+            [gallery.exhibit(group, feed, both)]
+            if gallery and feed.placements and group in batches[:PICTURES]
+            else []
         )
+        return _Examined(tally, feed.placements, predictions, shown)
 
     tally: Tally = {}
     placements: list[Placement] = []
     predictions: dict[str, list[NDArray]] = {}
-    batches = list(groups(samples, model.inputs))
+    exhibits: list[Exhibit] = []
     with track("check", len(batches)) as advance:
         for examined in in_parallel(examine, batches):
             tally = add(tally, examined.tally)
+            exhibits += examined.exhibits
             placements += examined.placements
             for who, rows in examined.predictions.items():
                 predictions.setdefault(who, []).extend(rows)
@@ -71,4 +81,4 @@ def check_graph(
         for who, rows in predictions.items()
         for name, value in (scorer.score(rows, placements) if scorer else {}).items()
     }
-    return replace(judge.measurement(tally, samples), scores=scores)
+    return replace(judge.measurement(tally, samples), scores=scores), exhibits

@@ -3,7 +3,10 @@
 import copy
 import dataclasses
 import re
+import threading
 import typing
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -27,6 +30,7 @@ from builder.recipe.validation import validate
 from builder.records import alternatives, field_types, from_plain, to_plain
 
 MOST_REFERENCES = 24
+_COMPOSING = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -92,8 +96,8 @@ def _apply(loader: ConfigLoader, keys: dict[str, Any], settings: list[str]) -> d
             for inner in value:
                 _make_room(stored, f"{key}.{inner}")
     try:
-        ConfigStore.instance().store("chosen", stored, group="recipe", package="_global_")
-        config = load_config(loader, ["recipe=chosen", *settings], RunMode.RUN)
+        with _only_recipe(stored):
+            config = load_config(loader, ["recipe=chosen", *settings], RunMode.RUN)
         wanted = [str(key) for key in config if key != "hydra"]
         composed = OmegaConf.to_container(OmegaConf.masked_copy(config, wanted), resolve=True)
     except OmegaConfBaseException as error:
@@ -108,6 +112,22 @@ def _apply(loader: ConfigLoader, keys: dict[str, Any], settings: list[str]) -> d
         if location in given and before.get(location) != after.get(location):
             after |= {key: None for key in tied if key not in given}
     return {str(key): value for key, value in composed.items()}
+
+
+@contextmanager
+def _only_recipe(keys: dict[str, Any]) -> Iterator[None]:
+    """The store is one for the whole process, and a calling Hydra program has its own configs."""
+    store = ConfigStore.instance()
+    with _COMPOSING:
+        theirs = store.repo
+        store.repo = {
+            name: node for name, node in theirs.items() if name.startswith(("hydra", "_dummy"))
+        }
+        try:
+            store.store("chosen", keys, group="recipe", package="_global_")
+            yield
+        finally:
+            store.repo = theirs
 
 
 def _without_empty_sections(keys: dict[str, Any]) -> dict[str, Any]:

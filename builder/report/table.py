@@ -2,13 +2,17 @@
 
 import csv
 import io
+import os
 from dataclasses import astuple, dataclass, fields
 from pathlib import Path
 
 from builder.jobs import Outcome
 from builder.locations import local_path, without_credentials
+from builder.manifest import REPORT
 from builder.recipe.overrides import parse, split
 from builder.records import to_json
+from builder.report.charts import Variant
+from builder.report.page import sweep_page
 from builder.sizes import format_size
 from builder.store.atomic import write_atomically
 from builder.store.digests import digest_of
@@ -63,14 +67,13 @@ def _row(outcome: Outcome, common: set[str]) -> Row:
     if built is None:
         return Row(*about, "failed", seconds, failure=outcome.failure)
     checks, latency = built.manifest.checks, built.manifest.latency
-    measured = checks.engine or checks.graph
     scores = checks.graph.scores if checks.graph else {}
     return Row(
         *about,
         "built" if built.steps else "reused",
         seconds,
         built.engine.stat().st_size,
-        measured.drop if measured and measured.limit is not None else None,
+        checks.drop,
         next((f"{k[6:]} {v:.4f}" for k, v in scores.items() if k.startswith("built ")), None),
         latency.milliseconds if latency else None,
         str(built.directory),
@@ -79,8 +82,6 @@ def _row(outcome: Outcome, common: set[str]) -> Row:
 
 def save_table(outcomes: list[Outcome], rows: list[Row]) -> Path:
     """The same sweep always lands in the same folder."""
-    from builder.report.page import sweep_page
-
     root = local_path(outcomes[0].job.recipe.output_dir).absolute()
     name = digest_of([[outcome.job.name, *outcome.job.overrides] for outcome in outcomes])[:16]
     folder, text = root / "sweeps" / name, io.StringIO()
@@ -89,8 +90,24 @@ def save_table(outcomes: list[Outcome], rows: list[Row]) -> Path:
     with locked(root / ".locks" / name):
         write_atomically(folder / "summary.json", to_json(rows))
         write_atomically(folder / "summary.csv", text.getvalue())
-        write_atomically(folder / "report.html", sweep_page(rows))
+        write_atomically(folder / REPORT, _page(rows, folder))
     return folder
+
+
+def _page(rows: list[Row], folder: Path) -> str:
+    links = [row.directory and os.path.relpath(Path(row.directory, REPORT), folder) for row in rows]
+    several = len({row.recipe for row in rows}) > 1
+    variants = [
+        Variant(
+            f"{r.recipe * several} {r.precision} {r.settings}".strip(),
+            r.precision,
+            r.drop,
+            r.engine_bytes,
+            r.latency_ms,
+        )
+        for r in rows
+    ]
+    return sweep_page([COLUMNS, *(row.cells() for row in rows)], links, variants)
 
 
 def _inert(cell: object) -> object:

@@ -10,6 +10,8 @@ from builder.data.samples import Samples
 from builder.manifest import LOG, RUNTIME_CACHE, Latency
 from builder.quality.measurement import Measurement
 from builder.recipe.schema import Head, Nms
+from builder.records import to_json
+from builder.report.exhibit import GALLERY
 from builder.steps.engine import Lowering, Runnable
 from builder.steps.model import FloatModel, open_model
 from builder.store.cache import Entry
@@ -40,7 +42,12 @@ def check(
 
     lowered, interface = _simulate(model, lowering, trial)
     reference = None if trial.finite_only else open_model(trial.parsed, trial.inputs)[0]
-    return check_graph(lowered, reference, interface, trial.head, trial.samples, labels)
+    measured, exhibits = check_graph(
+        lowered, reference, interface, trial.head, trial.samples, labels
+    )
+    if exhibits:
+        (folder / GALLERY).write_text(to_json(exhibits))
+    return measured
 
 
 def _simulate(

@@ -13,6 +13,7 @@ from typing import Any
 import onnx_graphsurgeon as gs
 
 from builder.errors import BuildError, InputError, listing
+from builder.extras import install_command
 from builder.parsers.onnx_file import parse_onnx
 
 _EXPORTED_OPSET = 18  # the one that the exporter writes without converting
@@ -21,7 +22,7 @@ _EXPORTED_OPSET = 18  # the one that the exporter writes without converting
 def require_extra(what: str, *modules: str) -> None:
     if missing := [module for module in modules if find_spec(module) is None]:
         raise InputError(
-            f"{what} needs {listing(missing)}. Install the extra: pip install 'builder[torch]'"
+            f"{what} needs {listing(missing)}. Install the extra: {install_command('torch')}"
         )
 
 
