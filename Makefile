@@ -1,8 +1,9 @@
 PYTHON ?= python3
+PYTHONS ?= $(PYTHON)
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint installs
 
 demo: $(VENV)/.installed
 	$(BIN)/python -m builder recipe=demo precision=int8 backend=rtx
@@ -14,6 +15,10 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# A wheel on each of PYTHONS, and the last commit by its git URL.
+installs: $(VENV)/.installed-dev
+	BUILDER_TEST_PYTHONS="$(PYTHONS)" $(BIN)/python -m pytest -q tests/test_installs.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -17,6 +17,7 @@ import builder
 from builder.data.scenes import generate_scene
 from builder.locations import PACKAGE
 
+ROOT = PACKAGE.parent
 DEMO = PACKAGE / "assets" / "demo"
 UNCHECKED = "validation.enabled=false"
 SHARED_DETECTORS = {  # recipe: file, and its float AP under COCO's protocol
@@ -53,7 +54,7 @@ def build(recipe, *overrides):
 
 def start(*words, **options):
     """The real command, in a process of its own."""
-    path = os.pathsep.join([str(PACKAGE.parent), os.environ.get("PYTHONPATH", "")])
+    path = os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])
     return subprocess.Popen(
         [sys.executable, "-m", "builder", *map(str, words)],
         stdout=subprocess.PIPE,

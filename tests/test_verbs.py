@@ -5,7 +5,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import jsonschema
 import onnx
 import pytest
 import yaml
@@ -114,6 +113,7 @@ def test_init_translates_a_uff_command_without_its_file(cli):
 
 
 def test_the_schema_takes_every_shipped_recipe_and_no_misspelling(cli):
+    jsonschema = pytest.importorskip("jsonschema")
     schema = json.loads(cli("schema").out)
     for path in all_recipes().values():
         jsonschema.validate(yaml.safe_load(path.read_text()), schema)
