@@ -15,7 +15,6 @@ from pathlib import Path
 
 import pytest
 
-
 from builder.cli.arguments import parse_arguments
 from builder.recipe.compose import compose_jobs
 from builder.recipe.overrides import is_for_hydra

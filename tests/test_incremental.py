@@ -10,6 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from builder.backend import toolchain
+from builder.backend.child import in_child
+from builder.backend.compile import Network, compile_plan
+from builder.backend.options import Options
 from builder.recipe.compose import compose_jobs
 from builder.records import to_plain
 from builder.store import cache
@@ -197,6 +200,18 @@ def test_another_folder_and_core_count_give_the_same_bytes(precision):
     assert first.name == second.name
     for name in {path.name for path in first.iterdir()} - {"build.log", "report.html"}:
         assert (first / name).read_bytes() == (second / name).read_bytes(), name
+
+
+def test_a_plan_does_not_depend_on_the_length_of_its_path():
+    """Each length moves TensorRT's allocations, by whose addresses it orders a plan."""
+    built, plans = build("recipe=demo", UNCHECKED), set()
+    for length in range(1, 240, 30):
+        folder = Path(shutil.copytree(built.directory, "x" * length)).absolute()
+        network = Network(folder / "model.onnx", built.manifest.tensors)
+        arguments = network, folder / "plan", Options(precision="fp16"), built.manifest.toolchain
+        in_child(folder / "log", None, compile_plan, *arguments, None)
+        plans.add((folder / "plan").read_bytes())
+    assert plans == {built.engine.read_bytes()}
 
 
 def test_rebuild_makes_the_same_directory_and_refuses_changed_inputs(cli):

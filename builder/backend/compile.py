@@ -1,7 +1,12 @@
 """An ONNX file to a plan. This runs in a child process."""
 
+import os
 import re
-from dataclasses import dataclass
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +19,8 @@ from builder.backend.toolchain import Toolchain
 from builder.backend.weak_typing import Types, constrain
 from builder.errors import BuildError, InputError
 from builder.tensors import Interface
+
+_STACK_BYTES = 2**26  # a thread's default can be far less than the main one's
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,35 @@ def compile_plan(
     source: Network, plan: Path, options: Options, toolchain: Toolchain, timing: Path | None
 ) -> Compiled:
     trt, logger = open_library(toolchain.module, [plugin.path for plugin in options.plugins])
+    if toolchain.backend != "rtx":
+        return _compile(trt, logger, source, plan, options, toolchain, timing)
+    model = replace(source, model=Path(source.model.name))
+    work = partial(_compile, trt, logger, model, plan.absolute(), options, toolchain, None)
+    return _on_an_empty_heap(source.model.parent, work)
+
+
+def _on_an_empty_heap(folder: Path, work: Callable[[], Compiled]) -> Compiled:
+    """TensorRT-RTX orders a plan's parts by address, so its bytes repeat only if its allocations
+    do. A new thread gets a heap of its own, and working in `folder` keeps paths out of it."""
+    here, stack = Path.cwd(), threading.stack_size(_STACK_BYTES)
+    os.chdir(folder)
+    try:
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(work).result()
+    finally:
+        os.chdir(here)
+        threading.stack_size(stack)
+
+
+def _compile(
+    trt: Any,
+    logger: Any,
+    source: Network,
+    plan: Path,
+    options: Options,
+    toolchain: Toolchain,
+    timing: Path | None,
+) -> Compiled:
     builder = trt.Builder(logger)
     network = builder.create_network(_creation_flags(trt, options, toolchain))
     parser = trt.OnnxParser(network, logger)
