@@ -3,8 +3,10 @@
 import os
 import pickle
 import shutil
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -32,7 +34,8 @@ def run_jobs(jobs: list[Job], hydra_overrides: list[str]) -> Iterator[Outcome]:
     try:
         launch = _launcher(hydra_overrides, folder, partial(_work, jobs, Path.cwd(), folder))
         try:
-            launch([[f"+job={index}"] for index in range(len(jobs))], 0)
+            with redirect_stdout(sys.stderr):  # submitit logs there, among our directories
+                launch([[f"+job={index}"] for index in range(len(jobs))], 0)
         except Exception as error:  # a worker was killed, or the cluster refused the jobs
             trouble = " ".join(str(error).split())
         for index, job in enumerate(jobs):
