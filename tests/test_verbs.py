@@ -38,6 +38,11 @@ def test_init_marks_the_anchors_that_a_raw_head_does_not_hold(cli):
     assert [level.stride for level in head.levels] == [8, 16]
 
 
+def test_init_names_the_outputs_whose_shapes_it_cannot_work_out(cli):
+    write_model("(float[1,n] x) => (float[] y) { y = Add(x, row) }", row=noise(1, 7))
+    assert "# Outputs: y\n" in Path(cli("init", "model.onnx").out.strip()).read_text()
+
+
 def test_init_takes_an_exports_class_names_and_marks_open_sizes(cli):
     model = write_model(
         """(float[N,3,H,W] images) => (float[] y) {

@@ -54,7 +54,8 @@ def describe_model(draft: Draft, location: str, guess: bool) -> list[str]:
     if head and source.parser == "onnx":
         head["classes"] = _class_names(source.files[0].path, head["classes"])
     _write_inputs(draft, entries, found, picture, head)
-    seen = f"Outputs: {listing(f'{name} {list(shape)}' for name, shape in outputs.items())}"
+    names = [tensor.name for tensor in graph.outputs]
+    seen = f"Outputs: {listing(f'{n} {list(outputs[n])}' if outputs.get(n) else n for n in names)}"
     if head:
         origin = (
             "From the model's file."
@@ -68,7 +69,7 @@ def describe_model(draft: Draft, location: str, guess: bool) -> list[str]:
         draft.set("head", head, seen, origin, *(anchors + raw if GAP in repr(head) else ()))
     else:
         draft.comments["inputs"].append(seen)
-    return [tensor.name for tensor in graph.outputs]
+    return names
 
 
 def _declared(shape: list[Any] | None) -> Any:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from builder.precision.decisions import Decisions, decide
 from builder.precision.layers import Layer
 from builder.precision.sensitivity import Suspect, scan
-from builder.progress import log
+from builder.progress import log, track
 from builder.quality.comparison import Comparison
 from builder.recipe.schema import QUANTIZED, Layers, Precision
 
@@ -65,14 +65,16 @@ def recover(
 
     def drop_with(count: int) -> float:
         if count not in drops:
+            advance(1)
             drops[count] = comparison.drop(decisions(keeping(cheap + rest[:count])))
         return drops[count]
 
-    count = _fewest(len(rest), lambda count: within(drop_with(count), _MARGIN))
-    if count is None:
-        count = _fewest(len(rest), lambda count: drop_with(count) <= limit) or 0
+    with track("find the fewest layers to keep") as advance:
+        count = _fewest(len(rest), lambda count: within(drop_with(count), _MARGIN))
+        if count is None:
+            count = _fewest(len(rest), lambda count: drop_with(count) <= limit) or 0
     chosen = cheap + rest[:count]
-    log.info("recovery: %d layers kept, drop %.4f to %.4f", len(chosen), drop, drop_with(count))
+    log.info("recovery: %d layers kept, drop %.4f to %.4f", len(chosen), drop, drops[count])
     return Recovery(keeping(chosen), tuple(ranked))
 
 
