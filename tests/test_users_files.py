@@ -5,11 +5,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
 
 from builder.data.images import decode_image
+from builder.data.labels import Labels, read_labels
+from builder.data.samples import Sample, Samples
 from builder.data.scenes import generate_scene
+from builder.errors import InputError
 from tests.support import build, finish, start, write_convnet
+
+Image = pytest.importorskip("PIL.Image")
 
 BGR = generate_scene(0, 40, 60).pixels
 PICTURE = Image.fromarray(BGR[..., ::-1])
@@ -73,3 +77,27 @@ def test_a_file_of_class_names_as_windows_saves_it():
     Path("names.txt").write_bytes("\ufeffdisque\r\n carré \r\ntriangle\r\n\r\n".encode())
     built = build("recipe=demo", "head.classes=names.txt", "validation.enabled=false")
     assert built.manifest.head.classes == ("disque", "carré", "triangle")
+
+
+def classes_in(text):
+    Path("labels.csv").write_text(text)
+    samples = Samples((Sample("", "one/a b.jpg"), Sample("", "two/\u00e9.png")))
+    return [truth.class_index for truth in read_labels(Labels(Path("labels.csv"), ""), samples)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a b.jpg,3\n\u00e9.png,7\n",
+        "picture\tanswer\na b.jpg\t3\ne\u0301.png\t7\n\n",
+        "\ufeffLabel;File\r\n3;a b.jpg\r\n7;\u00e9.png\r\n;\r\n",
+        "My labels\n\n,file,class\n0,a b.jpg,3.0\n1,\u00e9.png,7.0\n",
+    ],
+)
+def test_class_labels_as_spreadsheets_save_them(text):
+    assert classes_in(text) == [3, 7]
+
+
+def test_a_class_label_that_is_no_index_is_named_by_line():
+    with pytest.raises(InputError, match=r"Line 3 of labels\.csv is 'b\.png,cat'"):
+        classes_in("file,class\na b.jpg,3\nb.png,cat\n")

@@ -2,6 +2,8 @@
 
 import csv
 import json
+import re
+import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
@@ -10,6 +12,7 @@ from builder.errors import InputError
 from builder.locations import local_path, read_text
 from builder.store.digests import FileDigests, digest_of
 
+_FILE_COLUMNS = ("file", "filename", "file_name", "image", "path")
 _CLASS_COLUMNS = ("class_index", "class", "label", "index", "target")
 
 
@@ -49,7 +52,7 @@ def find_labels(digests: FileDigests, location: str, samples: Samples) -> Labels
 
 def read_labels(labels: Labels, samples: Samples) -> list[Truth]:
     """The truth of each sample, matched by file name without its suffix."""
-    path, stems = labels.path, [Path(sample.path or "").stem for sample in samples.items]
+    path, stems = labels.path, [_stem(sample.path or "") for sample in samples.items]
     if len(set(stems)) < len(stems):
         twice = next(stem for stem in stems if stems.count(stem) > 1)
         raise InputError(f"Two samples are named '{twice}', so labels cannot tell them apart.")
@@ -71,7 +74,8 @@ def read_labels(labels: Labels, samples: Samples) -> list[Truth]:
 
 
 def _stem(name: str) -> str:
-    return PurePosixPath(name.strip().replace("\\", "/")).stem
+    """Composed, since macOS spells an accent in a file's name as two characters."""
+    return unicodedata.normalize("NFC", PurePosixPath(name.strip().replace("\\", "/")).stem)
 
 
 def _read_coco(path: Path) -> dict[str, Truth]:
@@ -88,8 +92,8 @@ def _read_coco(path: Path) -> dict[str, Truth]:
 def _read_yolo(folder: Path, wanted: set[str]) -> dict[str, Truth]:
     truths = {}
     for path in map(Path, files_under(folder)):
-        if path.suffix.lower() == ".txt" and path.stem in wanted:
-            truth = truths[path.stem] = Truth(relative=True)
+        if path.suffix.lower() == ".txt" and (stem := _stem(path.name)) in wanted:
+            truth = truths[stem] = Truth(relative=True)
             for line in filter(str.strip, read_text(path, "the labels").splitlines()):
                 kind, x, y, width, height = map(float, line.split())
                 truth.boxes.append(Box(int(kind), (x - width / 2, y - height / 2, width, height)))
@@ -97,13 +101,34 @@ def _read_yolo(folder: Path, wanted: set[str]) -> dict[str, Truth]:
 
 
 def _read_classes(path: Path) -> dict[str, Truth]:
-    lines = list(filter(str.strip, read_text(path, "the labels").splitlines()))
-    delimiter = next((mark for mark in "\t;," if mark in lines[0]), " ")
-    rows = [
-        row for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True) if any(row)
-    ]
-    column = 1
-    if not rows[0][1].strip().isdecimal():
-        header = [name.strip().lower() for name in rows.pop(0)]
-        column = next((header.index(name) for name in _CLASS_COLUMNS if name in header), 1)
-    return {_stem(row[0]): Truth(class_index=int(row[column])) for row in rows}
+    lines = read_text(path, "the labels").splitlines()
+    last = next(filter(str.strip, reversed(lines)), "")
+    delimiter = next((mark for mark in "\t;," if mark in last), " ")
+    rows = list(enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1))
+    rows = [(number, row) for number, row in rows if any(map(str.strip, row))]
+    file, kind = 0, 1
+    for position, (_, row) in enumerate(rows):  # titles may stand above the header
+        header = [name.strip().lower() for name in row]
+        if (found := _column(header, _CLASS_COLUMNS)) is not None:
+            file, kind, rows = _column(header, _FILE_COLUMNS) or 0, found, rows[position + 1 :]
+            break
+    else:
+        rows = rows if rows and _class_index(rows[0][1], kind) is not None else rows[1:]
+    truths = {}
+    for number, row in rows:
+        if (index := _class_index(row, kind)) is None or file >= len(row):
+            raise InputError(
+                f"Line {number} of {path} is '{delimiter.join(row):.80}', with no class index in "
+                f"column {kind + 1}. Give rows of a file and a whole number, under file,class."
+            )
+        truths[_stem(row[file])] = Truth(class_index=index)
+    return truths
+
+
+def _column(header: list[str], names: tuple[str, ...]) -> int | None:
+    return next((header.index(name) for name in names if name in header), None)
+
+
+def _class_index(row: list[str], column: int) -> int | None:
+    whole = re.fullmatch(r"(\d+)(\.0*)?", "".join(row[column : column + 1]).strip())
+    return int(whole[1]) if whole else None

@@ -69,7 +69,7 @@ def _from_json(text: str) -> Calibration:
         raise InputError(f"It is neither JSON ({error}) nor a cache starting 'TRT-'.") from error
     version = document.get("version") if isinstance(document, dict) else None
     if version != FORMAT_VERSION:
-        raise InputError(f"Its format version is {version}; this release reads {FORMAT_VERSION}.")
+        raise InputError(f"Its format version is {version!r}; this release reads {FORMAT_VERSION}.")
     return from_plain(Calibration, document)
 
 
