@@ -4,10 +4,18 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnx_graphsurgeon as gs
 import pytest
 from numpy.testing import assert_allclose
 from onnx import TensorProto, numpy_helper
 
+from builder.graph.edit import declare_opset
+from builder.graph.opset import OPSET
+from builder.graph.session import Session
+from builder.precision.decisions import decide, observable_tensors
+from builder.precision.lowering import lower
+from builder.precision.simulation import simulate
+from builder.recipe.schema import Layers
 from tests.support import (
     UNCHECKED,
     build,
@@ -35,6 +43,32 @@ def quantized_inputs(built):
 
 def types_of(built):
     return {tensor.name: tensor.type.tensor_type.elem_type for tensor in graph_of(built).value_info}
+
+
+def test_weights_are_stored_as_the_levels_that_quantizelinear_would_give():
+    write_model(
+        """(float[1,4,3,3] x) => (float[1,2] y) {
+            a = Conv(x, w1)
+            b = ConvTranspose(a, w2)
+            flat = Flatten(b)
+            m = MatMul(flat, w3)
+            y = Gemm<transB=1>(m, w4)
+        }""",
+        w1=noise(6, 4, 1, 1) * np.float32([0, 1e-6, 1e-3, 1, 1, 9]).reshape(-1, 1, 1, 1),
+        w2=noise(6, 5, 1, 1),
+        w3=noise(45, 7),
+        w4=noise(2, 7),
+    )
+    results = []
+    for rounded in False, True:
+        graph = gs.import_onnx(onnx.shape_inference.infer_shapes(onnx.load("model.onnx")))
+        declare_opset(graph, OPSET)
+        ranges = dict.fromkeys(observable_tensors(graph), 200.0) | {"x": 3.0}
+        lower(graph, decide(graph, "int8", Layers(), ranges), rounded)
+        assert sum(node.op == "QuantizeLinear" for node in graph.nodes) == (4 if rounded else 8)
+        results.append(Session(simulate(graph))({"x": noise(1, 4, 3, 3)})["y"])
+    assert results[0].all()
+    assert np.array_equal(*results)
 
 
 def test_qdq_follows_tensorrts_fusion_rules():

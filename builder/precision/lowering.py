@@ -26,12 +26,16 @@ _SCHEMA_TYPES = {"fp16": "tensor(float16)", "bf16": "tensor(bfloat16)"}
 _SELF_TYPED = frozenset({"Cast", "ConstantOfShape", "EyeLike", "OneHot", "Range", "Multinomial"})
 
 
-def lower(graph: gs.Graph, decisions: Decisions) -> None:
-    """Inputs and outputs keep their types. Every tensor's type must be known."""
+def lower(graph: gs.Graph, decisions: Decisions, round_weights: bool = False) -> None:
+    """Inputs and outputs keep their types. Every tensor's type must be known.
+
+    With `round_weights`, INT8 weights are stored as such, behind a DQ alone. TensorRT would spend
+    half of its compile on rounding them.
+    """
     if "bf16" in decisions.halves.values():
         raise_opset(graph, BF16_OPSET)
     _cast(graph, decisions.halves)
-    _quantize(graph, decisions)
+    _quantize(graph, decisions, round_weights and decisions.precision == "int8")
     tidy(graph)
 
 
@@ -97,7 +101,7 @@ def _cast(graph: gs.Graph, halves: dict[str, str]) -> None:
                 tensor.dtype = half
 
 
-def _quantize(graph: gs.Graph, decisions: Decisions) -> None:
+def _quantize(graph: gs.Graph, decisions: Decisions, round_weights: bool) -> None:
     if not decisions.edges:
         return
     ops, nodes = Ops(graph, "quantize"), {node.name: node for node in graph.nodes}
@@ -109,11 +113,15 @@ def _quantize(graph: gs.Graph, decisions: Decisions) -> None:
             scale = ops.constant(scales_for(largest, precision), f"{tensor.name}/scale")
             zero = ops.constant(np.zeros(scale.shape, DTYPES[precision]), f"{tensor.name}/zero")
             attributes = {} if axis is None else {"axis": axis}
-            levels = ops.variable(f"{tensor.name}/quantized")
+            name = f"{tensor.name}/quantized"
+            if round_weights and axis is not None:
+                levels = ops.constant(_rounded(tensor.values, scale.values, axis), name)
+            else:
+                levels = ops.variable(name)
+                ops.node("QuantizeLinear", [tensor, scale, zero], [levels], **attributes)
             result = done[tensor.name, axis] = ops.variable(
                 f"{tensor.name}/dequantized", tensor.dtype
             )
-            ops.node("QuantizeLinear", [tensor, scale, zero], [levels], **attributes)
             ops.node("DequantizeLinear", [levels, scale, zero], [result], **attributes)
         return done[tensor.name, axis]
 
@@ -125,6 +133,14 @@ def _quantize(graph: gs.Graph, decisions: Decisions) -> None:
         if edge.node == edge.layer:
             weights, axis = node.inputs[1], output_channel_axis(node)
             node.inputs[1] = pair(weights, _largest_by_channel(weights.values, axis), axis)
+
+
+def _rounded(weights: NDArray, scales: NDArray, axis: int) -> NDArray:
+    """As QuantizeLinear would. The scales leave nothing to clip."""
+    steps = scales.astype(np.float32).reshape(-1, *[1] * (weights.ndim - 1 - axis))
+    levels = weights.astype(np.float32)
+    levels /= steps
+    return np.rint(levels, out=levels).astype(np.int8)
 
 
 def _largest_by_channel(weights: NDArray, axis: int) -> NDArray:

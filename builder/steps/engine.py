@@ -114,7 +114,7 @@ def assemble(
         LayerRecord(layer.name, layer.node.op, decisions.precision_of(layer.node), layer.macs)
         for layer in weighted_layers(graph, trace(graph, shapes_at("opt", interface.inputs)))
     )
-    lower(graph, decisions)
+    lower(graph, decisions, round_weights=not dialect.weakly_typed)
     speed_up(graph, rewrites)
     if head:
         attach_head(graph, interface, head, nms)
