@@ -31,6 +31,7 @@ from tests.support import (
     write_model,
     write_recipe,
 )
+from tests.uff_files import Uff
 
 STANDARD_ONLY = {
     "optimization_level": "5",
@@ -335,3 +336,30 @@ def test_a_bad_timing_cache_costs_one_warning_and_is_kept_aside(install, cli, co
     assert (run.status, run.err.count("warning:")) == (0, 1)
     assert "a_node" in timed_nodes(Path("shared.cache"))
     assert Path("shared.cache.rejected").read_text() == content
+
+
+def test_a_writer_that_dies_midway_leaves_the_timing_cache_as_it_was(install, monkeypatch):
+    install("10.3.0")
+    path, write = Path("shared.cache"), Path.write_bytes
+
+    def die(file, content):
+        write(file, content[: len(content) // 2] if path.name in file.name else content)
+        if path.name in file.name:
+            raise KeyboardInterrupt
+
+    path.write_text('["one", ["theirs"]]')
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, "write_bytes", die)
+        build(write_convnet(), UNCHECKED, f"cache.timing={path}")
+    assert timed_nodes(path) == {"theirs"}
+    build("recipe=model", UNCHECKED, f"cache.timing={path}")
+    assert {"theirs", "a_node"} <= timed_nodes(path)
+
+
+def test_uff_builds_on_a_release_that_has_no_uff_parser(install):
+    install("11.4.0")
+    uff = Uff()
+    uff.save(uff.block(uff.input(1, 8, 8, 3), 3, 3, 4))
+    built = build(write_recipe(model={"path": "model.uff"}), UNCHECKED)
+    assert built.manifest.toolchain.version == "11.4.0"
+    assert [node.op_type for node in graph_of(built).node].count("Conv") == 1

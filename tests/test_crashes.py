@@ -66,6 +66,11 @@ def test_eight_processes_race_on_one_build(words, clean):
         assert sum(run.err.count(f"  {step}: ") for run in runs) == 1
 
 
+def test_different_builds_that_start_together_keep_apart(words):
+    runs = [finish(process) for process in [start(*words, f"batch={n}") for n in (1, 2, 3)]]
+    assert [read_manifest(run.directory).tensors.inputs[0].opt[0] for run in runs] == [1, 2, 3]
+
+
 def test_ctrl_c_stops_cleanly_and_the_next_run_continues(words):
     process = start(*words, start_new_session=True)
     while "assemble" not in process.stderr.readline():

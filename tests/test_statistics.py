@@ -1,11 +1,15 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from builder.data.samples import Samples
 from builder.precision.lowering import scales_for
 from builder.precision.ranges import choose_range
-from builder.precision.statistics import histogram_of
+from builder.precision.statistics import collect, histogram_of
+from builder.tensors import TensorSpec
 from tests.support import noise
 
 METHODS = ["mse", "entropy", "percentile", "minmax"]
@@ -59,3 +63,13 @@ def test_degenerate_tensors_get_valid_scales(method, values):
     scale = scales_for(np.array(largest), "int8")
     assert 0 < scale < np.inf
     assert (largest > 0) == any(values)
+
+
+def test_memory_does_not_grow_with_the_samples():
+    inputs = (TensorSpec("x", "float32", *[(1, 2**16)] * 3, batched=True),)
+    tracemalloc.start()
+    found = collect(lambda feeds: {"y": feeds["x"] * 2}, ["x", "y"], Samples.generate(500), inputs)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert found["y"].counts.sum() == 500 * 2**16
+    assert peak < 500 * 2**18 / 4  # a quarter of what the inputs alone take
