@@ -85,6 +85,14 @@ def test_targets_are_a_group_for_the_command_line_and_for_recipes():
     assert build(turing, UNCHECKED).manifest.toolchain.capabilities == (75,)
 
 
+@pytest.mark.parametrize("option", ["version_compatible=true", "aux_streams=2"])
+def test_rtx_builds_with_the_options_that_it_has(option):
+    plain = build(write_convnet(), UNCHECKED)
+    built = build("recipe=model", UNCHECKED, f"engine.{option}")
+    assert built.directory != plain.directory
+    assert built.engine.read_bytes()[1:4] == b"trt"
+
+
 def test_several_profiles_and_io_formats_build():
     io = [
         {"name": "x", "dtype": "int8", "format": "chw4", "range": 2.54},

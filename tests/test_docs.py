@@ -66,7 +66,7 @@ def follow(page, on_gpu):
             parse_commands(text)
 
 
-@pytest.mark.parametrize("page", filter(blocks, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
 def test_a_page_can_be_followed(page):
     follow(page, on_gpu=False)
 
