@@ -7,6 +7,7 @@ import shutil
 import signal
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -72,7 +73,9 @@ def test_different_builds_that_start_together_keep_apart(words):
 
 
 def test_ctrl_c_stops_cleanly_and_the_next_run_continues(words):
-    process = start(*words, start_new_session=True)
+    # A test run in a shell's background would hand down its deafness to the signal.
+    hear = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    process = start(*words, start_new_session=True, preexec_fn=hear)
     while "assemble" not in process.stderr.readline():
         assert process.poll() is None
     os.killpg(process.pid, signal.SIGINT)
