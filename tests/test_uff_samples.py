@@ -1,6 +1,5 @@
 """UFF files from NVIDIA's converter, with their right answers. These need BUILDER_TEST_DATA."""
 
-import os
 from pathlib import Path
 
 import numpy as np
@@ -60,10 +59,9 @@ def test_each_sample_builds_and_gives_its_right_answer(data, name):
 @pytest.mark.parametrize("batch", ["null", "[1,2,4]"])
 @pytest.mark.parametrize("name", ["gen_ssd_tiny", "lenet_cnn", "gen_donkey"])
 def test_the_engine_gives_the_right_answer(data, name, batch):
+    """On TensorRT-RTX 1.6, which ignores the TF32 flag, run it with NVIDIA_TF32_OVERRIDE=0."""
     built, feeds, expected = build_sample(data, name, f"batch={batch}")
-    # TensorRT-RTX 1.6 multiplies in TF32 whatever it is told, unless CUDA itself forbids that.
-    exact = os.getenv("NVIDIA_TF32_OVERRIDE") == "0"
-    assert_answers(Engine.load(built.directory).run(feeds), expected, 1e-4 if exact else 5e-3)
+    assert_answers(Engine.load(built.directory).run(feeds), expected, 1e-4)
 
 
 @pytest.mark.parametrize(
