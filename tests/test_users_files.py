@@ -91,6 +91,9 @@ def classes_in(text):
         "a b.jpg,3\n\u00e9.png,7\n",
         "picture\tanswer\na b.jpg\t3\ne\u0301.png\t7\n\n",
         "\ufeffLabel;File\r\n3;a b.jpg\r\n7;\u00e9.png\r\n;\r\n",
+        "a b.jpg,3,target\n\u00e9.png,7,label\n",
+        "file,class,name\na b.jpg,3,cat\n\u00e9.png,7,crane; bird\n",
+        'a.jpg 1\n"a b.jpg" 3\n\u00e9.png 7\n',
         "My labels\n\n,file,class\n0,a b.jpg,3.0\n1,\u00e9.png,7.0\n",
     ],
 )

@@ -102,14 +102,15 @@ def _read_yolo(folder: Path, wanted: set[str]) -> dict[str, Truth]:
 
 def _read_classes(path: Path) -> dict[str, Truth]:
     lines = read_text(path, "the labels").splitlines()
-    last = next(filter(str.strip, reversed(lines)), "")
-    delimiter = next((mark for mark in "\t;," if mark in last), " ")
+    uses = {mark: sum(mark in line for line in lines) for mark in "\t;,"}
+    delimiter = max(uses, key=uses.__getitem__) if any(uses.values()) else " "
     rows = list(enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1))
     rows = [(number, row) for number, row in rows if any(map(str.strip, row))]
     file, kind = 0, 1
     for position, (_, row) in enumerate(rows):  # titles may stand above the header
         header = [name.strip().lower() for name in row]
-        if (found := _column(header, _CLASS_COLUMNS)) is not None:
+        found = _column(header, _CLASS_COLUMNS)
+        if found is not None and not any(map(str.isdecimal, header)):  # not a class named "label"
             file, kind, rows = _column(header, _FILE_COLUMNS) or 0, found, rows[position + 1 :]
             break
     else:
