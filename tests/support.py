@@ -52,15 +52,19 @@ def build(recipe, *overrides):
     return builder.build(recipe.removeprefix("recipe="), *map(str, overrides))
 
 
+def finding_the_checkout():
+    """The environment for a process that must import this very package."""
+    return os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), os.getenv("PYTHONPATH", "")])}
+
+
 def start(*words, **options):
     """The real command, in a process of its own."""
-    path = os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])
     return subprocess.Popen(
         [sys.executable, "-m", "builder", *map(str, words)],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-        env=os.environ | {"PYTHONPATH": path},
+        env=finding_the_checkout(),
         **options,
     )
 

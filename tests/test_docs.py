@@ -20,7 +20,7 @@ from builder.recipe.compose import compose_jobs
 from builder.recipe.overrides import is_for_hydra
 from builder.recipe.schema import Recipe
 from builder.records import alternatives, field_types
-from tests.support import ROOT, write_convnet, write_images
+from tests.support import ROOT, finding_the_checkout, write_convnet, write_images
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -45,9 +45,8 @@ def follow(page, on_gpu):
     Path("models").mkdir()
     Path("model.onnx").rename("models/net.onnx")
     write_images("data/images")
-    environment = os.environ | {
+    environment = finding_the_checkout() | {
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
-        "PYTHONPATH": os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")]),
     }
     for language, mark, text in blocks(page):
         assert mark in ("", "gpu", "norun")
