@@ -8,6 +8,7 @@ from pathlib import Path
 from builder.backend.toolchain import Toolchain
 from builder.errors import InputError
 from builder.locations import read_text
+from builder.plan_files import refuse_plan
 from builder.quality.measurement import Measurement
 from builder.recipe.schema import EngineOptions, Head, Layers, Nms
 from builder.records import from_plain
@@ -93,6 +94,7 @@ class Manifest:
 def read_manifest(directory: Path) -> Manifest:
     path = directory / MANIFEST
     if not path.is_file():
+        refuse_plan(directory, "Give a directory that a build printed: the manifest is needed too.")
         raise InputError(f"{directory} has no {MANIFEST}. Give a directory that a build printed.")
     try:
         document = json.loads(read_text(path, "the manifest"))

@@ -6,6 +6,7 @@ from pathlib import Path
 from builder.data.download import DOWNLOADED, Url, download, require_digest
 from builder.errors import InputError, listing
 from builder.locations import is_url, local_path
+from builder.plan_files import refuse_plan
 from builder.recipe.schema import Model, Recipe
 from builder.store.atomic import write_atomically
 from builder.store.cache import Store, version_free
@@ -71,6 +72,7 @@ def locate_model(store: Store, recipe: Recipe) -> ModelSource:
         return ModelSource("torch", (weights,), (signature(weights.path),), name=model.name)
     assert model.path is not None, "validation asks for it"
     path = local_path(model.path)
+    refuse_plan(path, "Give the model that it was built from, such as the .onnx or .pt file.")
     parser = recipe.parser or _PARSERS.get(path.suffix.lower())
     if parser is None:
         raise InputError(

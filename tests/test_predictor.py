@@ -80,6 +80,15 @@ def test_an_engine_from_elsewhere_names_both_sides(cli):
     assert cli("infer", built.directory, "absent").refused("absent")
 
 
+def test_an_engines_file_is_named_as_such_bare_or_framed(cli):
+    bare = build("recipe=demo", UNCHECKED).directory / "model.engine"
+    Path("framed.engine").write_bytes(b'\x0e\0\0\0{"stride": 32}' + bare.read_bytes())
+    for path, words in (bare, "a TensorRT engine. "), ("framed.engine", "14 bytes of JSON"):
+        assert cli("bench", path).refused(words, "directory")
+        assert cli("init", path).refused(words, ".onnx")
+        assert cli("recipe=demo", f"model.path={path}").refused(words, ".onnx")
+
+
 @pytest.mark.gpu
 def test_pictures_in_every_form_and_from_many_threads():
     built = build("recipe=demo", UNCHECKED, LETTERBOX, "batch=[1,2,4]")
@@ -101,6 +110,7 @@ def test_pictures_in_every_form_and_from_many_threads():
     with ThreadPoolExecutor(4) as pool:
         for answers in pool.map(lambda n: list(first.stream(pictures, 1 + n % 4)), range(8)):
             assert_same(answers)
+    assert first(np.full((90, 160, 3), 114, np.uint8)).boxes.shape == (0, 4)
     assert first.engine.uses_cuda_graph
     with pytest.raises(InputError, match="uint8"):
         first(noise(8, 8, 3))
