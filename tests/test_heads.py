@@ -193,3 +193,13 @@ def test_a_head_that_does_not_fit_is_refused(cli, override, words):
 def test_a_decoded_model_states_the_count_that_fits(cli):
     write_model("(float[1,6,500] x) => (float[1,6,500] y) { y = Abs(x) }")
     assert cli(write_recipe(head={"type": "yolov8", "classes": 80})).refused("2 classes would fit")
+
+
+def test_levels_may_disagree_on_new_coords():
+    write_detector([8, 16])
+    plain = build(write_head("yolov4", [8, 16]))
+    squared = build("recipe=model", "head.new_coords=true", UNCHECKED)
+    mixed = build("recipe=model", "head.levels.1.new_coords=true", UNCHECKED)
+    x, fine = noise(1, 3, 64, 128), 2 * 8 * 16
+    for first, second, both in zip(*(runner(b)(x) for b in (plain, squared, mixed)), strict=True):
+        assert_array_equal(both, np.concatenate([first[:, :fine], second[:, fine:]], 1))

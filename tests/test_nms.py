@@ -1,10 +1,14 @@
 import numpy as np
+import onnx_graphsurgeon as gs
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from builder.graph.attach import decoder
+from builder.graph.edit import Ops, tidy
+from builder.graph.nms import suppress
+from builder.graph.predictions import Predictions
 from builder.graph.session import Session
 from builder.recipe.schema import Head, Nms
 from builder.records import to_plain
@@ -106,3 +110,14 @@ def test_the_engine_equals_greedy_nms_in_a_cuda_graph(multi_label):
     for batch in scenes(), scenes()[::-1], scenes()[:1], scenes()[2:3], scenes()[:2], scenes()[2:]:
         assert_greedy(engine.run({"x": batch}).values(), batch, nms)
         assert engine.uses_cuda_graph
+
+
+def test_the_plugin_is_shown_only_each_boxs_best_class():
+    rows = crowd(0)[None]
+    graph = gs.Graph(inputs=[gs.Variable("scores", np.float32, [1, BOXES, CLASSES])], opset=19)
+    found = Predictions(graph.inputs[0], (gs.Constant("boxes", rows[..., :4]),))
+    suppress(Ops(graph, "nms"), found, [], Nms(plugin=True))
+    graph.outputs = [graph.nodes[-1].inputs[1]]
+    graph.outputs[0].dtype, scores = np.float32, rows[..., 4:]
+    (shown,) = Session(tidy(graph))({"scores": scores}).values()
+    assert_array_equal(shown, np.where(scores == scores.max(2, keepdims=True), scores, -1))

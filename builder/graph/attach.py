@@ -9,7 +9,8 @@ from builder.graph import decode, nms
 from builder.graph.edit import Ops, tidy
 from builder.graph.heads import image_input, match_head
 from builder.graph.opset import OPSET
-from builder.graph.profile import set_profile
+from builder.graph.predictions import Predictions
+from builder.graph.profile import require_shapes, set_profile
 from builder.recipe.schema import Head, Image, Nms
 from builder.tensors import Interface, TensorSpec, permutation
 
@@ -25,18 +26,23 @@ def attach_head(graph: gs.Graph, model: Interface, head: Head, settings: Nms | N
     if head.format == "fastmot":
         assert isinstance(match, list), "validation asks for levels"
         named = {f"records_{g.level.stride}": decode.fastmot_records(ops, head, g) for g in match}
+    elif head.format == "boxes":
+        found = decode.predictions(ops, head, match)
+        named = {"boxes": found.boxes(ops), "scores": found.scores}
     else:
-        boxes, scores = decode.boxes_and_scores(ops, head, match)
-        named = {"boxes": boxes, "scores": scores}
-    if head.format == "detections":
         assert settings is not None
-        graph.outputs = [boxes, scores]
-        _, scores_spec = set_profile(tidy(graph), model.inputs)
-        ops = Ops(graph, "nms")
-        results = nms.suppress(ops, boxes, scores, scores_spec, settings)
+        found = decode.predictions(ops, head, match)
+        results = _suppress(Ops(graph, "nms"), found, model.inputs, settings)
         named = dict(zip(nms.OUTPUTS, results, strict=True))
     graph.outputs = [ops.name_output(tensor, name) for name, tensor in named.items()]
     tidy(graph)
+
+
+def _suppress(
+    ops: Ops, found: Predictions, inputs: tuple[TensorSpec, ...], settings: Nms
+) -> list[gs.Tensor]:
+    traces = require_shapes(ops.graph, inputs).values()
+    return nms.suppress(ops, found, [each[found.scores].partial_shape for each in traces], settings)
 
 
 def attach_inputs(
@@ -75,11 +81,13 @@ def finisher(engine: Interface, head: Head, settings: Nms | None) -> gs.Graph:
     graph = gs.Graph(inputs=tensors, outputs=tensors, opset=OPSET)
     ops = Ops(graph, "decode")
     if head.format == "raw":
-        graph.outputs = list(decode.boxes_and_scores(ops, head, match_head(head, engine)))
+        found = decode.predictions(ops, head, match_head(head, engine))
     elif head.format == "fastmot":
-        graph.outputs = list(decode.from_fastmot_records(ops, head, image_input(engine).image_size))
-    _, scores_spec = set_profile(tidy(graph), inputs)
-    if settings:
-        graph.outputs = nms.suppress(ops, graph.outputs[0], graph.outputs[1], scores_spec, settings)
-        set_profile(tidy(graph), inputs)
+        found = decode.from_fastmot_records(ops, head, image_input(engine).image_size)
+    else:
+        found = Predictions(tensors[1], (tensors[0],))
+    graph.outputs = (
+        _suppress(ops, found, inputs, settings) if settings else [found.boxes(ops), found.scores]
+    )
+    set_profile(tidy(graph), inputs)
     return graph

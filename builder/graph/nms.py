@@ -11,21 +11,23 @@ import onnx_graphsurgeon as gs
 from onnx import TensorProto
 
 from builder.graph.edit import PLUGIN_DOMAIN, Ops
+from builder.graph.predictions import Predictions, pick_rows
 from builder.recipe.schema import Nms
-from builder.tensors import TensorSpec
+from builder.tensors import Shape
 
 OUTPUTS = ("num_detections", "detection_boxes", "detection_scores", "detection_classes")
 _STEPS_PER_TURN = 10
 _MOST_TABULATED = 1024  # candidates; the table grows with their square
 
 
-def suppress(
-    ops: Ops, boxes: gs.Tensor, scores: gs.Tensor, scores_spec: TensorSpec, settings: Nms
-) -> list[gs.Tensor]:
-    """The tensors of OUTPUTS, best first, with zeros past each image's count."""
+def suppress(ops: Ops, found: Predictions, shapes: list[Shape], settings: Nms) -> list[gs.Tensor]:
+    """The tensors of OUTPUTS, best first, with zeros past each image's count.
+
+    `shapes` are those that the scores can have, from the smallest to the largest.
+    """
     if settings.plugin:
-        return _efficient_nms(ops, boxes, scores, settings)
-    boxes, scores, classes, count = _candidates(ops, boxes, scores, scores_spec, settings)
+        return _efficient_nms(ops, found.boxes(ops), found.scores, settings)
+    boxes, scores, classes, count = _candidates(ops, found, shapes, settings)
     # Ranks are distinct, so no tie is left for TensorRT to break in its own way.
     ranks = np.arange(count, 0, -1, dtype=np.float32)
     standing = ops("Where", ops("Greater", scores, settings.score_threshold), ranks, 0.0)
@@ -44,7 +46,7 @@ def suppress(
 
     return [
         ops("Cast", ops("ReduceSum", ops.to_float(valid), [1]), to=TensorProto.INT32),
-        ops("Where", ops("Unsqueeze", valid, [2]), _rows(ops, boxes, indices), 0.0),
+        ops("Where", ops("Unsqueeze", valid, [2]), pick_rows(ops, boxes, indices), 0.0),
         kept(scores),
         ops("Cast", kept(classes), to=TensorProto.INT32),
     ]
@@ -52,7 +54,8 @@ def suppress(
 
 def _efficient_nms(ops: Ops, boxes: gs.Tensor, scores: gs.Tensor, settings: Nms) -> list[gs.Tensor]:
     if not settings.multi_label:  # to the plugin, every class of a box is a candidate
-        scores = ops("Where", ops("Less", scores, ops("ReduceMax", scores, [2])), -1.0, scores)
+        beaten = ops("Sign", ops("Sub", scores, ops("ReduceMax", scores, [2])))  # -1, or else 0
+        scores = ops("Add", ops("Mul", scores, ops("Add", beaten, 1.0)), beaten)
     results = ops.several(
         len(OUTPUTS),
         "EfficientNMS_TRT",
@@ -74,22 +77,20 @@ def _efficient_nms(ops: Ops, boxes: gs.Tensor, scores: gs.Tensor, settings: Nms)
     return results
 
 
-def _rows(ops: Ops, table: gs.Tensor, indices: gs.Tensor) -> gs.Tensor:
-    return ops("GatherND", table, ops("Unsqueeze", indices, [2]), batch_dims=1)
-
-
 def _candidates(
-    ops: Ops, boxes: gs.Tensor, scores: gs.Tensor, spec: TensorSpec, settings: Nms
+    ops: Ops, found: Predictions, shapes: list[Shape], settings: Nms
 ) -> tuple[gs.Tensor, gs.Tensor, gs.Tensor, int]:
     """Boxes, scores and classes (as floats) in falling order of score, and how many they are."""
-    class_count = spec.opt[2]
-    count = min(settings.max_candidates, spec.max[1])
-    if spec.min[1] < count:  # TopK's K is fixed, and a small picture has fewer boxes than that
-        padding = [0, 0, 0, 0, count - spec.min[1], 0]
-        boxes, scores = ops("Pad", boxes, padding), ops("Pad", scores, padding, -1.0)
+    (_, fewest, class_count), (_, most, _) = shapes[0], shapes[-1]
+    count, scores = min(settings.max_candidates, most), found.scores
+    if fewest < count:  # TopK's K is fixed, and a small picture has fewer boxes than that
+        scores = ops("Pad", scores, [0, 0, 0, 0, count - fewest, 0], -1.0)
     best = ops("ReduceMax", scores, [2], keepdims=0)
     top_scores, indices = ops.several(2, "TopK", best, [count], axis=1)
-    boxes, scores = _rows(ops, boxes, indices), _rows(ops, scores, indices)
+    scores = pick_rows(ops, scores, indices)
+    if fewest < count:
+        indices = ops("Min", indices, ops("Sub", ops.size(found.scores, 1), 1))
+    boxes = found.boxes(ops, indices)
     if not settings.multi_label:
         return boxes, top_scores, ops.to_float(ops("ArgMax", scores, axis=2, keepdims=0)), count
     # Each of the K best (box, class) pairs belongs to one of the K best boxes.
@@ -97,7 +98,7 @@ def _candidates(
     top_scores, pairs = ops.several(2, "TopK", ops("Reshape", scores, [0, -1]), [count], axis=1)
     indices = ops("Div", pairs, class_count)
     classes = ops("Sub", pairs, ops("Mul", indices, class_count))
-    return _rows(ops, boxes, indices), top_scores, ops.to_float(classes), count
+    return pick_rows(ops, boxes, indices), top_scores, ops.to_float(classes), count
 
 
 def _greedy_loop(

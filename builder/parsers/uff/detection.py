@@ -9,13 +9,13 @@ from onnx import TensorProto
 from builder.errors import InputError
 from builder.graph.edit import Ops
 from builder.graph.nms import suppress
+from builder.graph.predictions import Predictions
 from builder.graph.ssd import BOX_CODES, decode_boxes, prior_boxes
 from builder.parsers.uff.network import IMAGE, Network, Value
 from builder.parsers.uff.nodes import Node
 from builder.recipe.priors import Priors, validate_priors
 from builder.recipe.schema import Nms
 from builder.recipe.validation import MOST_CANDIDATES, MOST_CLASSES
-from builder.tensors import TensorSpec
 
 
 def grid_anchor(net: Network, node: Node) -> list[Value]:
@@ -75,9 +75,8 @@ def nms(net: Network, node: Node, *inputs: Value) -> list[Value]:
         multi_label=True,
         plugin=False,
     )
-    spec = TensorSpec(scores.name, "float32", shape, shape, shape, batched=True)
     ops = Ops(net.graph, f"{node.id}/suppress")  # `net` would look for shapes in a loop's body
-    count, boxes, scores, kinds = suppress(ops, boxes, scores, spec, settings)
+    count, boxes, scores, kinds = suppress(ops, Predictions(scores, (boxes,)), [shape], settings)
     boxes = net("Clip", net("Sub", boxes, growth) if growth else boxes, 0.0, 1.0)
     used = net("Greater", net.to_float(count), np.arange(most, dtype=np.float32))
     images = net.to_float(net("Range", 0, net("Gather", net("Shape", scores), 0), 1))
