@@ -57,6 +57,20 @@ def test_a_box_maps_back_to_where_it_was(resize, shape):
     )
 
 
+@pytest.mark.parametrize("color", ["rgb", "bgr"])
+@pytest.mark.parametrize("factor", [1, 2, 3, 5, 2.5])
+@pytest.mark.parametrize("resized", [(640, 360), (362, 640), (2, 640)])
+def test_fitting_in_place_equals_opencvs_linear_resize(resized, factor, color):
+    shape = int(resized[1] * factor), int(resized[0] * factor), 3
+    pixels = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    into = np.zeros((640, 640, 3), np.uint8)
+    fit(pixels, Image(resize="letterbox", color=color), (640, 640), into=into)
+    left, top = ((640 - side) // 2 for side in resized)
+    wanted = cv2.resize(pixels, resized)[..., :: -1 if color == "rgb" else 1]
+    wanted = np.pad(wanted, [(top, top), (left, left), (0, 0)], constant_values=114)
+    assert_array_equal(into, wanted)
+
+
 @pytest.mark.parametrize("form", ["detections", "boxes", "fastmot", "raw"])
 def test_every_format_ends_in_detections_in_the_pictures_pixels(form):
     built = build("recipe=demo", UNCHECKED, LETTERBOX, f"head.format={form}")

@@ -74,22 +74,31 @@ def fit(
         else into
     )
     (left, top), (across, down), window = placement.offset, placement.resized, fitted
-    resized = cv2.resize(
-        pixels, placement.resized, interpolation=_INTERPOLATIONS[image.interpolation]
-    )
-    if image.resize == "crop":
-        resized = resized[-top : height - top, -left : width - left]
-    elif image.resize == "letterbox":
+    if image.resize == "letterbox":
         window = fitted[top : top + down, left : left + across]
         fitted[:top] = fitted[top + down :] = image.pad
         fitted[:, :left] = fitted[:, left + across :] = image.pad
+    # Straight into place where it can be: fresh memory costs more than the resizing.
+    direct = image.resize != "crop" and image.color != "gray"
+    method = _interpolation(image, placement)
+    resized = cv2.resize(pixels, placement.resized, window if direct else None, 0, 0, method)
+    if image.resize == "crop":
+        resized = resized[-top : height - top, -left : width - left]
     if image.color == "gray":
         window[..., 0] = cv2.cvtColor(resized, cv2.COLOR_BGR2GRAY if bgr else cv2.COLOR_RGB2GRAY)
-    elif bgr == (image.color == "bgr"):
-        window[:] = resized
-    else:
+    elif bgr != (image.color == "bgr"):
         cv2.cvtColor(resized, cv2.COLOR_BGR2RGB, window)
+    elif not direct:
+        window[:] = resized
     return fitted, placement
+
+
+def _interpolation(image: Image, placement: Placement) -> int:
+    """Shrunk by an odd whole number, as from 1920 to 640, every sample is a pixel's own centre."""
+    sides = zip(placement.picture, placement.resized, strict=True)
+    if image.interpolation == "linear" and all(old % (2 * new) == new for old, new in sides):
+        return cv2.INTER_NEAREST_EXACT
+    return _INTERPOLATIONS[image.interpolation]
 
 
 def to_input(fitted: NDArray, spec: TensorSpec) -> NDArray:

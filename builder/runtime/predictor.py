@@ -23,7 +23,7 @@ from builder.runtime.foreign import device_array, fit_with_torch, is_on_gpu, is_
 from builder.runtime.results import Answer, Interpreter
 from builder.tensors import Shape, TensorSpec
 
-_MOST_THREADS = 8
+_MOST_THREADS = 16
 
 
 @dataclass
