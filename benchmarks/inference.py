@@ -15,6 +15,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import cv2
+import numpy as np
 import onnx
 
 from benchmarks.harness import ROOT, builder, empty_folder, heading, measure, row, test_data
@@ -122,7 +123,16 @@ def frames_to_boxes(built: dict[tuple[str, str, int], Path]) -> None:
 
     heading(
         "1080p frames to boxes, ms a frame",
-        ["Model", "Batch", "builder", "PyTorch", "Polygraphy", "Ratio", "Boxes"],
+        [
+            "Model",
+            "Batch",
+            "builder",
+            "PyTorch",
+            "Polygraphy",
+            "Ratio",
+            "Boxes",
+            "Our engine with NMS, ms a batch",
+        ],
     )
     files = sorted((DATA / "images/coco-val128").rglob("*.jpg"))
     frames = [cv2.resize(cv2.imread(str(file)), (1920, 1080)) for file in files]
@@ -140,10 +150,26 @@ def frames_to_boxes(built: dict[tuple[str, str, int], Path]) -> None:
 
         # Latency waits for each frame. Throughput may overlap one batch with the next.
         sides = [through(predictor) if batch == 1 else lambda p=predictor: list(p.stream(frames))]
-        sides += [through(peer(*arguments)) for peer in (WithTorch, WithPolygraphy)]
-        own, *peers = (taken / len(frames) for taken in milliseconds(sides, 1, rounds=3))
-        boxes = " / ".join(str(sum(map(len, side()))) for side in sides)
-        row(name, batch, *(f"{t:.3f}" for t in (own, *peers)), f"{min(peers) / own:.2f}", boxes)
+        with_torch, with_polygraphy = WithTorch(*arguments), WithPolygraphy(*arguments)
+        sides.append(through(with_torch))
+        times, answers = milliseconds(sides, 1), [side() for side in sides]
+        with_polygraphy(groups[0])
+        started = time.perf_counter()  # once is enough, at this distance
+        answers.append(through(with_polygraphy)())
+        times.append((time.perf_counter() - started) * 1000)
+        own, *peers = (taken / len(frames) for taken in times)
+        boxes = " / ".join(str(sum(map(len, found))) for found in answers)
+        (spec,) = predictor.manifest.tensors.inputs
+        predictor({spec.name: np.stack([cv2.resize(each, spec.image_size) for each in groups[0]])})
+        whole = statistics.median(predictor.engine.time(launches=20, repeats=7))
+        row(
+            name,
+            batch,
+            *(f"{t:.3f}" for t in (own, *peers)),
+            f"{min(peers) / own:.2f}",
+            boxes,
+            f"{whole:.3f}",
+        )
 
 
 def first_result(directory: Path) -> None:

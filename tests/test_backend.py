@@ -252,15 +252,32 @@ def test_one_recipe_means_the_same_on_every_release(install, version):
         assert {flag for (flag,) in trt.called("set_flag")} == {
             "FP16",
             "INT8",
-            "OBEY_PRECISION_CONSTRAINTS",
+            "PREFER_PRECISION_CONSTRAINTS",
         }
-        assert {"/stem/stem.0/stem.0.0/Conv", "decode/Exp"} <= held
+        assert {"/stem/stem.0/stem.0.0/Conv", "nms/Exp", "nms/EfficientNMS_TRT"} <= held
         assert not any(name.startswith("/fine") for name in held)
     else:
         assert not held and not trt.called("set_flag")
     model = onnx.load(built.directory / "model.onnx")
     assert model.opset_import[0].version == (17 if legacy else 19)
     onnx.checker.check_model(model)
+
+
+def test_8_is_given_kernel_shapes_and_no_scaling_just_before_a_q(install):
+    install("8.5.3")
+    words = write_convnet(), write_images(), "precision=int8", UNCHECKED
+    plain, normalizing = build(*words), build(*words, "inputs.0.image.in_engine=true")
+    nodes = graph_of(normalizing).node
+    assert [node.op_type for node in nodes if "uantize" not in node.op_type][:4] == [
+        "Cast",
+        "Mul",
+        "Max",
+        "Transpose",
+    ]
+    assert all("kernel_shape" in str(node) for node in nodes if node.op_type == "Conv")
+    pixels = np.random.default_rng(0).integers(0, 256, (1, 16, 16, 3), np.uint8)
+    floats = pixels.transpose(0, 3, 1, 2) * np.float32(1 / 255)
+    assert_allclose(runner(normalizing)(pixels)[0], runner(plain)(floats)[0])
 
 
 def test_newer_operators_are_spelled_out_for_8(install):
@@ -319,7 +336,7 @@ def test_the_timing_cache_is_shared_by_recipes_and_split_by_gpu_and_release(inst
         build(write_convnet(), UNCHECKED)
     caches = list(Path("outputs/.cache/timing").iterdir())
     assert len(caches) == 3
-    assert all({"a_node", "decode/Exp"} <= timed_nodes(path) for path in caches)
+    assert all({"a_node", "nms/Exp"} <= timed_nodes(path) for path in caches)
 
 
 def test_entries_that_another_build_adds_meanwhile_are_merged(install, monkeypatch):

@@ -59,7 +59,7 @@ def assert_greedy(outputs, batch, nms):
 
 @given(
     seed=st.integers(0, 1000),
-    boxes=st.sampled_from([8, 50, 200, 600]),
+    boxes=st.sampled_from([8, 50, 200, 600, 3073, 10_001]),
     classes=st.integers(1, 3),
     nms=st.builds(
         Nms,

@@ -126,3 +126,105 @@ def test_auto_publishes_the_fastest_and_does_not_measure_again(cli, timed):
 
 def test_auto_needs_a_gpu(cli):
     assert cli("recipe=demo", "precision=auto").refused("no GPU")
+
+
+@pytest.fixture
+def every_rewrite(monkeypatch):
+    """Some are only for TensorRT-RTX 1.6, though any release builds them."""
+    monkeypatch.setattr("builder.pipeline.useful_rewrites", lambda toolchain, rewrites: rewrites)
+
+
+def write_network(shape, *lines):
+    """A line `name source inputs outputs kernel stride pad` is a convolution with its SiLU."""
+    nodes, weights = [], {}
+    for seed, line in enumerate(lines):
+        if "=" in line:
+            nodes.append(line)
+            continue
+        name, source, *sizes = line.split()
+        inputs, outputs, kernel, stride, pad = map(int, sizes)
+        weights[f"w{name}"] = noise(
+            outputs, inputs, kernel, kernel, seed=seed, scale=1.5 * inputs**-0.5 / kernel
+        )
+        weights[f"b{name}"] = noise(outputs, seed=seed, scale=0.3)
+        nodes += [
+            f"c{name} = Conv<strides={[stride] * 2}, pads={[pad] * 4}>({source}, w{name}, b{name})",
+            f"s{name} = Sigmoid(c{name})",
+            f"{name} = Mul(c{name}, s{name})",
+        ]
+    write_model(f"(float{shape} x) => (float[] y) {{ {' '.join(nodes)} }}", **weights)
+
+
+def assert_as_the_original(built, shape):
+    for scale in 0.01, 1, 100:
+        x = noise(*shape, scale=scale)
+        (wanted,) = runner("model.onnx")(x)
+        assert_allclose(runner(built)(x)[0], wanted, atol=abs(wanted).max() * 2**-8)
+
+
+def count(built, operator):
+    return sum(node.op_type == operator for node in graph_of(built).node)
+
+
+BYPASS, JOIN = "b x 8 4 1 1 0", ("j = Concat<axis=1>(t, b)", "y j 12 8 1 1 0")
+RESIDUAL = "a x 8 8 1 1 0", "m a 8 8 1 1 0", "n m 8 8 3 1 1"
+
+
+@pytest.mark.parametrize(
+    ("lines", "concats"),
+    [
+        ((BYPASS, "a x 8 8 1 1 0", "t a 8 8 3 1 1", *JOIN), 0),
+        ((BYPASS, *RESIDUAL, "r = Add(a, n)", "o r 8 8 3 1 1", "t = Add(r, o)", *JOIN), 0),
+        ((BYPASS, *RESIDUAL, "t = Add(n, a)", *JOIN), 1),
+        (("b x 8 4 3 1 1", *RESIDUAL, "t = Add(a, n)", *JOIN), 1),
+        ((BYPASS, "a x 8 8 1 1 0", "n a 8 1 3 1 1", "t = Add(a, n)", *JOIN), 1),
+        ((BYPASS, "t b 4 8 3 1 1", *JOIN), 1),
+    ],
+    ids=["plain", "residual", "swapped", "unlike bypass", "broadcast", "bypass read twice"],
+)
+def test_cheaper_concats_change_nothing(every_rewrite, lines, concats):
+    write_network([1, 8, 5, 7], *lines)
+    cheaper, plain = both_ways("concats")
+    assert (count(cheaper, "Concat"), count(cheaper, "Reshape")) == (concats, 3 * concats)
+    assert (count(plain, "Concat"), count(plain, "Reshape")) == (1, 0)
+    assert_as_the_original(cheaper, (1, 8, 5, 7))
+
+
+NARROW = "b a 16 32 3 2 1", "m b 32 32 3 1 1", "r = Add(b, m)", "y r 32 40 3 2 1"
+
+
+@pytest.mark.parametrize(
+    ("width", "lines", "grouped"),
+    [
+        (32, ("a x 3 16 6 2 2", *NARROW), True),
+        (8, ("a x 3 16 7 2 3", *NARROW), True),
+        (24, ("a x 3 16 2 2 0", *NARROW), True),
+        (36, ("a x 3 16 3 2 1", *NARROW), False),
+        (32, ("a x 3 16 3 2 0", *NARROW), False),
+        (32, ("a x 3 16 3 2 1", "y a 16 8 3 2 1"), False),
+        (
+            32,
+            (
+                "a x 3 16 3 2 1",
+                "g a 16 1 1 1 0",
+                "h = Mul(a, g)",
+                "b h 16 8 3 2 1",
+                "y b 8 8 3 2 1",
+            ),
+            False,
+        ),
+    ],
+)
+def test_a_stem_on_grouped_pixels_changes_nothing(every_rewrite, width, lines, grouped):
+    write_network([2, 3, 18, width], *lines)
+    rewritten, plain = both_ways("stem", "batch=2")
+    assert (count(rewritten, "Transpose"), count(plain, "Transpose")) == (grouped, 0)
+    assert_as_the_original(rewritten, (2, 3, 18, width))
+
+
+def test_a_pointwise_convolution_stays_one():
+    lines = "a x 256 256 3 1 1", "j = Concat<axis=1>(a, x)", "y j 512 256 1 1 0"
+    write_network([1, 256, 4, 4], *lines)
+    kept, plain = both_ways("pointwise")
+    assert sum(kept.manifest.engine_layers.values()) < sum(plain.manifest.engine_layers.values())
+    assert_as_the_original(kept, (1, 256, 4, 4))

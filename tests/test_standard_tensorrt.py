@@ -1,5 +1,6 @@
 """Standard TensorRT on a GPU. Each build times kernels for a minute or more."""
 
+import json
 import shutil
 from importlib.util import find_spec
 
@@ -27,35 +28,56 @@ pytestmark = [
 ]
 
 
-@pytest.mark.parametrize("precision", ["fp16", "int8"])
-def test_the_demo_runs_and_rebuilds_from_its_timing_cache(precision):
+def layers_of(predictor):
+    plan = predictor.engine.plan
+    inspector = plan.engine.create_engine_inspector()
+    return json.loads(inspector.get_engine_information(plan.trt.LayerInformationFormat.JSON))[
+        "Layers"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("precision", "nms"), [("fp16", ()), ("int8", EVALUATION)], ids=["fp16", "int8"]
+)
+def test_the_demo_runs_and_rebuilds_from_its_timing_cache(precision, nms):
     gpuarray = pytest.importorskip("pycuda.gpuarray")
     pytest.importorskip("pycuda.autoprimaryctx")
-    words = (
-        "recipe=demo",
-        f"precision={precision}",
-        "nms.plugin=true",
-        "cache.timing=timing.cache",
-        *EVALUATION,
-    )
-    built = build(*words)
+    words = f"precision={precision}", "nms.plugin=true", "cache.timing=timing.cache", *nms
+    built = build("recipe=demo", *words)
     manifest, predictor = built.manifest, Predictor(built.directory)
     print(precision, built.steps, manifest.engine_layers, manifest.checks.engine, manifest.latency)
     assert (manifest.toolchain.backend, manifest.plugins) == ("tensorrt", ("EfficientNMS_TRT",))
-    assert manifest.engine_layers[precision] >= 15
     assert not manifest.checks.engine.failed
+    assert manifest.engine_layers[precision] >= 15
+    # The demo has residual and concat blocks, where a poor placement costs a reformat for each.
+    assert manifest.engine_layers["reformat"] < manifest.engine_layers[precision]
+    for name in "nms/Exp", "nms/EfficientNMS_TRT":
+        (layer,) = (
+            each
+            for each in layers_of(predictor)
+            if name in each["Name"] and each["LayerType"] != "Reformat"
+        )
+        assert all("FP32" in tensor["Format/Datatype"] for tensor in layer["Inputs"])
 
     def through_pycuda(pixels):
         return predictor({"images": gpuarray.to_gpu(pixels)}).values()
 
     ap = coco_ap(through_pycuda, built, DEMO / "validation", DEMO / "labels.json")
     print("engine AP", ap, "simulated", manifest.checks.graph.scores)
-    assert ap == pytest.approx(manifest.checks.graph.scores["built AP"], abs=0.01)
+    # The default threshold costs some recall.
+    assert ap == pytest.approx(manifest.checks.graph.scores["built AP"], abs=0.01 if nms else 0.03)
+
+    picture = DEMO / "validation/064.jpg"
+    before = predictor(picture).boxes[:2]
     shutil.rmtree("outputs")
-    again = finish(start(*words, UNCHECKED))
+    again = finish(start("recipe=demo", *words, UNCHECKED))
     print(again.err)
     assert again.directory == built.directory
     assert "warning" not in again.err
+    # Plugins and generated kernels are timed afresh, which can move a reformat and its rounding.
+    assert_allclose(
+        np.sort(Predictor(again.directory)(picture).boxes[:2], 0), np.sort(before, 0), atol=0.5
+    )
 
 
 def test_an_int8_chw4_input_and_two_profiles():

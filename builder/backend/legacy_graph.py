@@ -6,7 +6,7 @@ import onnx_graphsurgeon as gs
 from builder.backend.weak_typing import Types
 from builder.errors import InputError
 from builder.graph.attach import INPUT_PREFIX
-from builder.graph.edit import MOVEMENT, Ops, declare_opset, describe, tidy
+from builder.graph.edit import MOVEMENT, Ops, declare_opset, describe, producer, tidy
 from builder.graph.simplify import remove_no_ops
 from builder.graph.widen import is_half, widen
 
@@ -14,6 +14,8 @@ _LEGACY_OPSET = 17
 # Attributes that came later, with the value that means what the operator always did.
 _LATER = {"saturate": 1, "antialias": 0, "keep_aspect_ratio_policy": "stretch", "block_size": 0}
 _LATER |= {"noop_with_empty_axes": 0, "output_dtype": 0}
+_SCALING = frozenset({"Add", "BatchNormalization", "Div", "Mul", "Sub"})
+_CROSSED_BY_Q = MOVEMENT - {"Relu"} | {"Resize"}
 
 
 def weaken(graph: gs.Graph) -> Types:
@@ -68,6 +70,34 @@ def spell_out_newer_operators(graph: gs.Graph) -> None:
     tidy(graph)
 
 
+def guard_quantization(graph: gs.Graph) -> None:
+    """TensorRT 8.5 takes arithmetic with a constant, just before a Q, for a DQ, and drops it."""
+    ops, pending = Ops(graph, "guard"), [n for n in graph.nodes if n.op == "QuantizeLinear"]
+    guarded: dict[str, gs.Tensor] = {}
+    seen: set[str] = set()
+    while pending:
+        reader = pending.pop()
+        for index, tensor in enumerate(reader.inputs[: None if reader.op == "Concat" else 1]):
+            if (node := producer(tensor)) is None:
+                continue
+            if node.op in _CROSSED_BY_Q and node.name not in seen:
+                seen.add(node.name)
+                pending.append(node)
+            elif _scales_by_itself(node):
+                if tensor.name not in guarded:
+                    guarded[tensor.name] = ops("Max", tensor, np.finfo(np.float32).min)
+                reader.inputs[index] = guarded[tensor.name]
+    tidy(graph)
+
+
+def _scales_by_itself(node: gs.Node) -> bool:
+    """And not as the end of a weighted layer, which it would be folded into."""
+    sources = [producer(tensor) for tensor in node.inputs if isinstance(tensor, gs.Variable)]
+    if node.op not in _SCALING or len(sources) != 1:
+        return False
+    return sources[0] is None or sources[0].op not in ("Conv", "ConvTranspose", "Gemm", "MatMul")
+
+
 def lower_opset(graph: gs.Graph) -> None:
     for scope in (graph, *graph.subgraphs(recursive=True)):
         for node in scope.nodes:
@@ -81,7 +111,13 @@ def _lower_node(node: gs.Node) -> None:
     for name, usual in _LATER.items():
         if node.op != "ReduceSum" and node.attrs.pop(name, usual) != usual:
             raise _too_new(node, f"its {name}")
-    if node.op == "Split":
+    if node.op in ("Conv", "ConvTranspose") and "kernel_shape" not in node.attrs:
+        weights = node.inputs[1]  # behind Q/DQ, the parser does not look at their shape
+        while (source := producer(weights)) and source.op.endswith("uantizeLinear"):
+            weights = source.inputs[0]
+        if isinstance(weights, gs.Constant):
+            node.attrs["kernel_shape"] = list(weights.shape[2:])
+    elif node.op == "Split":
         node.attrs.pop("num_outputs", None)
     elif node.op == "GridSample" and node.attrs.get("mode") in ("linear", "cubic"):
         node.attrs["mode"] = f"bi{node.attrs['mode']}"

@@ -55,8 +55,11 @@ def is_legacy(toolchain: Toolchain) -> bool:
 
 
 def useful_rewrites(toolchain: Toolchain, rewrites: Rewrites) -> Rewrites:
-    """Standard TensorRT fuses mish as exporters spell it, and takes longer to time ours."""
-    return rewrites if toolchain.backend == "rtx" else replace(rewrites, mish=False)
+    if toolchain.backend == "tensorrt":
+        # It fuses mish as exporters spell it, and times for itself what the others decide.
+        return replace(rewrites, mish=False, pointwise=False, concats=False, stem=False)
+    # From 1.7, a fused convolution writes straight into a Concat.
+    return replace(rewrites, concats=False, stem=False) if toolchain.release >= (1, 7) else rewrites
 
 
 def require_support(toolchain: Toolchain, recipe: Recipe) -> None:

@@ -7,7 +7,7 @@ from builder.backend.configuration import boundary
 from builder.tensors import Interface
 
 # They compute nothing, or their types are fixed by what they are.
-_UNCONSTRAINED = {"CONSTANT", "SHAPE", "IDENTITY", "CAST", "QUANTIZE", "DEQUANTIZE", "PLUGIN_V2"}
+_UNCONSTRAINED = {"CONSTANT", "SHAPE", "IDENTITY", "CAST", "QUANTIZE", "DEQUANTIZE"}
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,10 @@ def constrain(trt: Any, network: Any, config: Any, types: Types, tensors: Interf
     halves = {spec.name for spec in (*tensors.inputs, *tensors.outputs) if spec.dtype == "float16"}
     if types.half or halves:
         config.set_flag(trt.BuilderFlag.FP16)
-        config.set_flag(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
+        # TensorRT constrains a quantized layer itself, in a way that it cannot obey where the
+        # result is a float. It keeps to a preference wherever a kernel exists, as for float32.
+        insistence = "PREFER" if types.int8 else "OBEY"
+        config.set_flag(getattr(trt.BuilderFlag, f"{insistence}_PRECISION_CONSTRAINTS"))
         _hold_float32(trt, network, set(types.float32), set(types.others))
     if types.half and not types.int8:  # which also spares timing every float32 kernel
         for layer in map(network.get_layer, range(network.num_layers)):
@@ -43,8 +46,7 @@ def _hold_float32(trt: Any, network: Any, wanted: set[str], others: set[str]) ->
             continue
         inputs = filter(None, map(layer.get_input, range(layer.num_inputs)))
         wanted.update(tensor.name for tensor in inputs if tensor.name not in others)
-        if layer.type.name not in _UNCONSTRAINED and outputs[0].dtype == trt.float32:
+        if layer.type.name not in _UNCONSTRAINED and any(t.dtype == trt.float32 for t in outputs):
             layer.precision = trt.float32
             for index, tensor in enumerate(outputs):
-                if tensor.dtype == trt.float32:
-                    layer.set_output_type(index, trt.float32)
+                layer.set_output_type(index, tensor.dtype)

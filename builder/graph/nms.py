@@ -17,6 +17,7 @@ from builder.tensors import Shape
 
 OUTPUTS = ("num_detections", "detection_boxes", "detection_scores", "detection_classes")
 _STEPS_PER_TURN = 10
+_LONGEST_ROW = 3072  # of one TopK
 _MOST_TABULATED = 1024  # candidates; the table grows with their square
 
 
@@ -86,7 +87,7 @@ def _candidates(
     if fewest < count:  # TopK's K is fixed, and a small picture has fewer boxes than that
         scores = ops("Pad", scores, [0, 0, 0, 0, count - fewest, 0], -1.0)
     best = ops("ReduceMax", scores, [2], keepdims=0)
-    top_scores, indices = ops.several(2, "TopK", best, [count], axis=1)
+    top_scores, indices = _top(ops, best, count, most if fewest == most else None)
     scores = pick_rows(ops, scores, indices)
     if fewest < count:
         indices = ops("Min", indices, ops("Sub", ops.size(found.scores, 1), 1))
@@ -99,6 +100,19 @@ def _candidates(
     indices = ops("Div", pairs, class_count)
     classes = ops("Sub", pairs, ops("Mul", indices, class_count))
     return pick_rows(ops, boxes, indices), top_scores, ops.to_float(classes), count
+
+
+def _top(ops: Ops, values: gs.Tensor, count: int, length: int | None) -> list[gs.Variable]:
+    """TopK gives a row to one block of threads, so a long one goes in parts, then their best."""
+    parts = -(-length // max(3 * count, _LONGEST_ROW)) if length else 1
+    if not length or parts == 1:
+        return ops.several(2, "TopK", values, [count], axis=1)
+    each = -(-length // parts)
+    padded = ops("Pad", values, [0, 0, 0, parts * each - length], np.finfo(np.float32).min)
+    best, places = ops.several(2, "TopK", ops("Reshape", padded, [0, parts, each]), [count], axis=2)
+    places = ops("Reshape", ops("Add", places, np.arange(parts)[:, None] * each), [0, -1])
+    best, chosen = _top(ops, ops("Reshape", best, [0, -1]), count, parts * count)
+    return [best, ops("GatherElements", places, chosen, axis=1)]
 
 
 def _greedy_loop(

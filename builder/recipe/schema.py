@@ -98,6 +98,9 @@ class Rewrites:
     mish: bool = True
     pools: bool = True
     alignment: bool = True
+    pointwise: bool = True
+    concats: bool = True
+    stem: bool = True
 
 
 @dataclass(frozen=True)

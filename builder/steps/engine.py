@@ -115,7 +115,7 @@ def assemble(
         for layer in weighted_layers(graph, trace(graph, shapes_at("opt", interface.inputs)))
     )
     lower(graph, decisions, round_weights=not dialect.weakly_typed)
-    speed_up(graph, rewrites)
+    speed_up(graph, interface.inputs, rewrites)
     if head:
         attach_head(graph, interface, head, nms)
     attach_inputs(graph, interface.inputs, boundary.inputs)
@@ -126,6 +126,7 @@ def assemble(
         require_shapes(graph, profile)
     types = legacy_graph.weaken(graph) if dialect.weakly_typed else None
     if dialect.legacy:
+        legacy_graph.guard_quantization(graph)
         legacy_graph.lower_opset(graph)
     save(graph, folder, single_file=True)
     return FinalGraph(
