@@ -14,8 +14,6 @@ _LEGACY_OPSET = 17
 # Attributes that came later, with the value that means what the operator always did.
 _LATER = {"saturate": 1, "antialias": 0, "keep_aspect_ratio_policy": "stretch", "block_size": 0}
 _LATER |= {"noop_with_empty_axes": 0, "output_dtype": 0}
-_SCALING = frozenset({"Add", "BatchNormalization", "Div", "Mul", "Sub"})
-_CROSSED_BY_Q = MOVEMENT - {"Relu"} | {"Resize"}
 
 
 def weaken(graph: gs.Graph) -> Types:
@@ -68,34 +66,6 @@ def spell_out_newer_operators(graph: gs.Graph) -> None:
             node.op, node.inputs = "Add", [scaled, (*node.inputs, ops.constant(0.0))[2]]
             node.attrs.clear()
     tidy(graph)
-
-
-def guard_quantization(graph: gs.Graph) -> None:
-    """TensorRT 8.5 takes arithmetic with a constant, just before a Q, for a DQ, and drops it."""
-    ops, pending = Ops(graph, "guard"), [n for n in graph.nodes if n.op == "QuantizeLinear"]
-    guarded: dict[str, gs.Tensor] = {}
-    seen: set[str] = set()
-    while pending:
-        reader = pending.pop()
-        for index, tensor in enumerate(reader.inputs[: None if reader.op == "Concat" else 1]):
-            if (node := producer(tensor)) is None:
-                continue
-            if node.op in _CROSSED_BY_Q and node.name not in seen:
-                seen.add(node.name)
-                pending.append(node)
-            elif _scales_by_itself(node):
-                if tensor.name not in guarded:
-                    guarded[tensor.name] = ops("Max", tensor, np.finfo(np.float32).min)
-                reader.inputs[index] = guarded[tensor.name]
-    tidy(graph)
-
-
-def _scales_by_itself(node: gs.Node) -> bool:
-    """And not as the end of a weighted layer, which it would be folded into."""
-    sources = [producer(tensor) for tensor in node.inputs if isinstance(tensor, gs.Variable)]
-    if node.op not in _SCALING or len(sources) != 1:
-        return False
-    return sources[0] is None or sources[0].op not in ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 
 def lower_opset(graph: gs.Graph) -> None:

@@ -90,6 +90,7 @@ def assemble(
     dialect: Dialect,
 ) -> FinalGraph:
     from builder.backend import legacy_graph
+    from builder.backend.legacy_scaling import guard_quantization
     from builder.graph.attach import attach_head, attach_inputs
     from builder.graph.boundary import convert_boundary
     from builder.graph.files import save
@@ -126,7 +127,7 @@ def assemble(
         require_shapes(graph, profile)
     types = legacy_graph.weaken(graph) if dialect.weakly_typed else None
     if dialect.legacy:
-        legacy_graph.guard_quantization(graph)
+        guard_quantization(graph)
         legacy_graph.lower_opset(graph)
     save(graph, folder, single_file=True)
     return FinalGraph(

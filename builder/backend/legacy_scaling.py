@@ -1,0 +1,40 @@
+"""Keeping arithmetic with a constant apart from a Q that follows it.
+
+TensorRT 8.5 fuses the two as if they were DQ and Q, into a plain reformat. A Max that changes no
+value stands between them.
+"""
+
+import numpy as np
+import onnx_graphsurgeon as gs
+
+from builder.graph.edit import MOVEMENT, Ops, producer, tidy
+
+_SCALING = frozenset({"Add", "BatchNormalization", "Div", "Mul", "Sub"})
+_CROSSED_BY_Q = MOVEMENT - {"Relu"} | {"Resize"}
+
+
+def guard_quantization(graph: gs.Graph) -> None:
+    ops, pending = Ops(graph, "guard"), [n for n in graph.nodes if n.op == "QuantizeLinear"]
+    guarded: dict[str, gs.Tensor] = {}
+    seen: set[str] = set()
+    while pending:
+        reader = pending.pop()
+        for index, tensor in enumerate(reader.inputs[: None if reader.op == "Concat" else 1]):
+            if (node := producer(tensor)) is None:
+                continue
+            if node.op in _CROSSED_BY_Q and node.name not in seen:
+                seen.add(node.name)
+                pending.append(node)
+            elif _scales_by_itself(node):
+                if tensor.name not in guarded:
+                    guarded[tensor.name] = ops("Max", tensor, np.finfo(np.float32).min)
+                reader.inputs[index] = guarded[tensor.name]
+    tidy(graph)
+
+
+def _scales_by_itself(node: gs.Node) -> bool:
+    """And not as the end of a weighted layer, which it would be folded into."""
+    sources = [producer(tensor) for tensor in node.inputs if isinstance(tensor, gs.Variable)]
+    if node.op not in _SCALING or len(sources) != 1:
+        return False
+    return sources[0] is None or sources[0].op not in ("Conv", "ConvTranspose", "Gemm", "MatMul")
