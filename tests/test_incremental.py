@@ -75,8 +75,11 @@ SHAPES_NOTHING = {
     "validation.max_drop": "0.9",
     "backend": "rtx",
     "inputs.0.layout": "nhwc",  # as in_engine already has it
-    "rewrites.pools": "false",  # the demo has nothing for these two to rewrite
+    "rewrites.pools": "false",  # the demo has nothing for these to rewrite in INT8
     "rewrites.alignment": "false",
+    "rewrites.pointwise": "false",
+    "rewrites.concats": "false",
+    "rewrites.stem": "false",
     "cache.timing": "timing.cache",
     "nms.plugin": "false",
     "output_dir": "elsewhere",
