@@ -62,7 +62,7 @@ def locate_model(store: Store, recipe: Recipe) -> ModelSource:
     model, head = recipe.model, recipe.head
     if recipe.standin:
         assert model.architecture is not None, "validation asks for it"
-        anchors = len(head.levels[0].anchor_sizes()) // 2 if head and head.levels else 3
+        anchors = head.levels[0].anchor_count() if head and head.levels else 3
         classes = head.class_count() if head and head.classes else 80
         maker = "darknet" if model.architecture == "yolov4" else "torch"
         return ModelSource(maker, standin=Standin(model.architecture, classes, anchors))

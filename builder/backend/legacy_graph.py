@@ -9,6 +9,7 @@ from builder.graph.attach import INPUT_PREFIX
 from builder.graph.edit import MOVEMENT, Ops, declare_opset, describe, producer, tidy
 from builder.graph.simplify import remove_no_ops
 from builder.graph.widen import is_half, widen
+from builder.precision.float32 import QDQ
 
 _LEGACY_OPSET = 17
 # Attributes that came later, with the value that means what the operator always did.
@@ -83,7 +84,7 @@ def _lower_node(node: gs.Node) -> None:
             raise _too_new(node, f"its {name}")
     if node.op in ("Conv", "ConvTranspose") and "kernel_shape" not in node.attrs:
         weights = node.inputs[1]  # behind Q/DQ, the parser does not look at their shape
-        while (source := producer(weights)) and source.op.endswith("uantizeLinear"):
+        while (source := producer(weights)) and source.op in QDQ:
             weights = source.inputs[0]
         if isinstance(weights, gs.Constant):
             node.attrs["kernel_shape"] = list(weights.shape[2:])

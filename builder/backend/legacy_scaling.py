@@ -8,6 +8,7 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from builder.graph.edit import MOVEMENT, Ops, producer, tidy
+from builder.precision.layers import is_weighted
 
 _SCALING = frozenset({"Add", "BatchNormalization", "Div", "Mul", "Sub"})
 _CROSSED_BY_Q = MOVEMENT - {"Relu"} | {"Resize"}
@@ -37,4 +38,4 @@ def _scales_by_itself(node: gs.Node) -> bool:
     sources = [producer(tensor) for tensor in node.inputs if isinstance(tensor, gs.Variable)]
     if node.op not in _SCALING or len(sources) != 1:
         return False
-    return sources[0] is None or sources[0].op not in ("Conv", "ConvTranspose", "Gemm", "MatMul")
+    return sources[0] is None or not is_weighted(sources[0])

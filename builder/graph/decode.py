@@ -135,7 +135,7 @@ def _table(ops: Ops, grids: list[Grid], entries: list[ArrayLike]) -> gs.Tensor:
     parts = []
     for grid, entry in zip(grids, entries, strict=True):
         spec, axis = grid.tensors[0], grid.arrangement.index("h")
-        anchors, width = _anchor_count(grid), np.shape(entry)[-1]
+        anchors, width = _rows_per_cell(grid), np.shape(entry)[-1]
         shape = anchors, *spec.max[axis : axis + 2], width
         values = np.broadcast_to(entry, shape).astype(np.float32)
         if spec.min[axis : axis + 2] == shape[1:3]:
@@ -150,7 +150,7 @@ def _table(ops: Ops, grids: list[Grid], entries: list[ArrayLike]) -> gs.Tensor:
 
 def _rows(ops: Ops, grid: Grid, index: int, width: int) -> gs.Tensor:
     """One of the level's tensors as [batch, rows, width]: by anchor, and then by cell."""
-    tensor, anchors = _output(ops, grid.tensors[index]), _anchor_count(grid)
+    tensor, anchors = _output(ops, grid.tensors[index]), _rows_per_cell(grid)
     if grid.arrangement == "bhwc":
         tensor = ops(
             "Transpose", ops("Reshape", tensor, [0, -1, anchors, width]), perm=[0, 2, 1, 3]
@@ -162,8 +162,8 @@ def _rows(ops: Ops, grid: Grid, index: int, width: int) -> gs.Tensor:
     return ops("Reshape", tensor, [0, -1, width])
 
 
-def _anchor_count(grid: Grid) -> int:
-    return len(grid.level.anchor_sizes()) // 2 or 1
+def _rows_per_cell(grid: Grid) -> int:
+    return grid.level.anchor_count() or 1  # YOLOv8 has no anchors
 
 
 def _has_new_coords(head: Head, grid: Grid) -> bool:

@@ -129,7 +129,7 @@ def _match_level(
         fitting: float = sum(map(channels, tensors)) - 4 * DISTANCE_BINS
         reason = f"must hold the classes of a level with {4 * DISTANCE_BINS} box channels"
     else:
-        anchors = len(level.anchor_sizes()) // 2
+        anchors = level.anchor_count()
         fitting = channels(tensors[0]) / anchors - 5
         if "a" in arrangement and tensors[0].opt[1] != anchors:
             fitting = 0

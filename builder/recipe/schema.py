@@ -57,6 +57,9 @@ class Level:
     def anchor_sizes(self) -> list[float]:
         return [n for item in self.anchors for n in (item if isinstance(item, tuple) else (item,))]
 
+    def anchor_count(self) -> int:
+        return len(self.anchor_sizes()) // 2
+
 
 @dataclass(frozen=True)
 class Head:
