@@ -150,15 +150,9 @@ def frames_to_boxes(built: dict[tuple[str, str, int], Path]) -> None:
 
         # Latency waits for each frame. Throughput may overlap one batch with the next.
         sides = [through(predictor) if batch == 1 else lambda p=predictor: list(p.stream(frames))]
-        with_torch, with_polygraphy = WithTorch(*arguments), WithPolygraphy(*arguments)
-        sides.append(through(with_torch))
-        times, answers = milliseconds(sides, 1), [side() for side in sides]
-        with_polygraphy(groups[0])
-        started = time.perf_counter()  # once is enough, at this distance
-        answers.append(through(with_polygraphy)())
-        times.append((time.perf_counter() - started) * 1000)
-        own, *peers = (taken / len(frames) for taken in times)
-        boxes = " / ".join(str(sum(map(len, found))) for found in answers)
+        sides += [through(peer(*arguments)) for peer in (WithTorch, WithPolygraphy)]
+        own, *peers = (taken / len(frames) for taken in milliseconds(sides, 1, rounds=3))
+        boxes = " / ".join(str(sum(map(len, side()))) for side in sides)
         (spec,) = predictor.manifest.tensors.inputs
         predictor({spec.name: np.stack([cv2.resize(each, spec.image_size) for each in groups[0]])})
         whole = statistics.median(predictor.engine.time(launches=20, repeats=7))

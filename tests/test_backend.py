@@ -263,6 +263,12 @@ def test_one_recipe_means_the_same_on_every_release(install, version):
     onnx.checker.check_model(model)
 
 
+def test_8_must_obey_its_constraints_in_fp16(install):
+    trt = install("8.5.3")
+    build(write_convnet(), UNCHECKED)
+    assert set(trt.called("set_flag")) == {("FP16",), ("OBEY_PRECISION_CONSTRAINTS",)}
+
+
 def test_8_is_given_kernel_shapes_and_no_scaling_just_before_a_q(install):
     install("8.5.3")
     words = write_convnet(), write_images(), "precision=int8", UNCHECKED

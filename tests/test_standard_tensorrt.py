@@ -64,8 +64,7 @@ def test_the_demo_runs_and_rebuilds_from_its_timing_cache(precision, nms):
 
     ap = coco_ap(through_pycuda, built, DEMO / "validation", DEMO / "labels.json")
     print("engine AP", ap, "simulated", manifest.checks.graph.scores)
-    # The default threshold costs some recall.
-    assert ap == pytest.approx(manifest.checks.graph.scores["built AP"], abs=0.01 if nms else 0.03)
+    assert ap == pytest.approx(manifest.checks.graph.scores["built AP"], abs=0.01)
 
     picture = DEMO / "validation/064.jpg"
     before = predictor(picture).boxes[:2]
