@@ -78,7 +78,7 @@ def fit(
         window = fitted[top : top + down, left : left + across]
         fitted[:top] = fitted[top + down :] = image.pad
         fitted[:, :left] = fitted[:, left + across :] = image.pad
-    # Straight into place where it can be: fresh memory costs more than the resizing.
+    # Straight into place where it can be, which spares a buffer for each picture.
     direct = image.resize != "crop" and image.color != "gray"
     method = _interpolation(image, placement)
     resized = cv2.resize(pixels, placement.resized, window if direct else None, 0, 0, method)
