@@ -277,7 +277,7 @@ def test_8_is_given_kernel_shapes_and_no_scaling_just_before_a_q(install):
     assert [node.op_type for node in nodes if "uantize" not in node.op_type][:4] == [
         "Cast",
         "Mul",
-        "Max",
+        "LeakyRelu",
         "Transpose",
     ]
     assert all("kernel_shape" in str(node) for node in nodes if node.op_type == "Conv")

@@ -1,10 +1,10 @@
 """Keeping arithmetic with a constant apart from a Q that follows it.
 
-TensorRT 8.5 fuses the two as if they were DQ and Q, into a plain reformat. A Max that changes no
-value stands between them.
+TensorRT 8.5 fuses the two as if they were DQ and Q, into a plain reformat, and the arithmetic is
+lost. A LeakyRelu of slope 1 stands between them: it changes no value, and a Q is not moved across
+it, as it would be across a Max.
 """
 
-import numpy as np
 import onnx_graphsurgeon as gs
 
 from builder.graph.edit import MOVEMENT, Ops, producer, tidy
@@ -28,7 +28,7 @@ def guard_quantization(graph: gs.Graph) -> None:
                 pending.append(node)
             elif _scales_by_itself(node):
                 if tensor.name not in guarded:
-                    guarded[tensor.name] = ops("Max", tensor, np.finfo(np.float32).min)
+                    guarded[tensor.name] = ops("LeakyRelu", tensor, alpha=1.0)
                 reader.inputs[index] = guarded[tensor.name]
     tidy(graph)
 
