@@ -112,12 +112,16 @@ def test_the_engine_equals_greedy_nms_in_a_cuda_graph(multi_label):
         assert engine.uses_cuda_graph
 
 
-def test_the_plugin_is_shown_only_each_boxs_best_class():
+@pytest.mark.parametrize("threshold", [0.25, 0.001, 0.0])
+def test_the_plugin_is_shown_best_classes_and_a_threshold_that_it_can_apply(threshold):
     rows = crowd(0)[None]
     graph = gs.Graph(inputs=[gs.Variable("scores", np.float32, [1, BOXES, CLASSES])], opset=19)
     found = Predictions(graph.inputs[0], (gs.Constant("boxes", rows[..., :4]),))
-    suppress(Ops(graph, "nms"), found, [], Nms(plugin=True))
-    graph.outputs = [graph.nodes[-1].inputs[1]]
-    graph.outputs[0].dtype, scores = np.float32, rows[..., 4:]
+    suppress(Ops(graph, "nms"), found, [], Nms(score_threshold=threshold, plugin=True))
+    (plugin,) = (node for node in graph.nodes if node.domain)
+    applied, graph.outputs = plugin.attrs["score_threshold"], [plugin.inputs[1]]
+    graph.outputs[0].dtype, scores = np.float32, rows[..., 4:] ** 20
     (shown,) = Session(tidy(graph))({"scores": scores}).values()
-    assert_array_equal(shown, np.where(scores == scores.max(2, keepdims=True), scores, -1))
+    assert applied > 0.007
+    best = scores == scores.max(2, keepdims=True)
+    assert_array_equal(shown >= applied, best & (scores > max(threshold, 1e-30)))

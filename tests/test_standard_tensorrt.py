@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from builder.recipe.schema import Nms
 from builder.runtime import Engine, Predictor
 from tests.support import (
     DEMO,
@@ -20,7 +21,9 @@ from tests.support import (
     runner,
     start,
     write_convnet,
+    write_images,
 )
+from tests.test_nms import assert_greedy, build_nms, chain
 
 pytestmark = [
     pytest.mark.gpu,
@@ -55,7 +58,7 @@ def test_the_demo_runs_and_rebuilds_from_its_timing_cache(precision, nms):
         (layer,) = (
             each
             for each in layers_of(predictor)
-            if name in each["Name"] and each["LayerType"] != "Reformat"
+            if name in each["Name"] and each["LayerType"] not in ("Reformat", "NoOp")
         )
         assert all("FP32" in tensor["Format/Datatype"] for tensor in layer["Inputs"])
 
@@ -77,6 +80,21 @@ def test_the_demo_runs_and_rebuilds_from_its_timing_cache(precision, nms):
     assert_allclose(
         np.sort(Predictor(again.directory)(picture).boxes[:2], 0), np.sort(before, 0), atol=0.5
     )
+
+
+@pytest.mark.parametrize("image", [{}, {"mean": [0.5, 0.4, 0.3], "std": [0.2, 0.3, 0.25]}])
+def test_normalization_in_the_engine_survives_the_q_after_it(image):
+    inputs = [{"image": {"resize": "stretch", "in_engine": True, **image}}]
+    words = write_convnet(inputs=inputs), write_images(), "precision=int8"
+    built = build(*words, "validation.max_drop=0.2")  # so that no layer is kept in float
+    assert built.manifest.layers[0].precision == "int8"
+    assert not built.manifest.checks.engine.failed
+
+
+def test_the_plugin_equals_greedy_nms_at_a_low_threshold():
+    nms = Nms(score_threshold=0.001, iou_threshold=0.4513, max_detections=200, plugin=True)
+    batch = np.stack([chain(), np.zeros_like(chain())])
+    assert_greedy(Engine.load(build_nms(nms, 2).directory).run({"x": batch}).values(), batch, nms)
 
 
 def test_an_int8_chw4_input_and_two_profiles():

@@ -6,6 +6,8 @@ those that it overlaps. The steps are all the cost, so with few enough candidate
 worked out beforehand, and a step only looks up a row.
 """
 
+import math
+
 import numpy as np
 import onnx_graphsurgeon as gs
 from onnx import TensorProto
@@ -19,6 +21,8 @@ OUTPUTS = ("num_detections", "detection_boxes", "detection_scores", "detection_c
 _STEPS_PER_TURN = 10
 _LONGEST_ROW = 3072  # of one TopK
 _MOST_TABULATED = 1024  # candidates; the table grows with their square
+# With a lower threshold, the plugin fills its outputs with rejected boxes, at a score of -32768.
+_PLUGINS_LOWEST_THRESHOLD = 0.008
 
 
 def suppress(ops: Ops, found: Predictions, shapes: list[Shape], settings: Nms) -> list[gs.Tensor]:
@@ -57,17 +61,20 @@ def _efficient_nms(ops: Ops, boxes: gs.Tensor, scores: gs.Tensor, settings: Nms)
     if not settings.multi_label:  # to the plugin, every class of a box is a candidate
         beaten = ops("Sign", ops("Sub", scores, ops("ReduceMax", scores, [2])))  # -1, or else 0
         scores = ops("Add", ops("Mul", scores, ops("Add", beaten, 1.0)), beaten)
+    threshold = max(settings.score_threshold, 1e-30)
+    # A power of two rounds nothing.
+    gain = 2.0 ** max(math.ceil(math.log2(_PLUGINS_LOWEST_THRESHOLD / threshold)), 0)
     results = ops.several(
         len(OUTPUTS),
         "EfficientNMS_TRT",
         boxes,
-        scores,
+        ops("Mul", scores, gain) if gain > 1 else scores,
         plugin_version="1",
         background_class=-1,
         box_coding=0,
         score_activation=0,
         max_output_boxes=settings.max_detections,
-        score_threshold=settings.score_threshold,
+        score_threshold=threshold * gain,
         iou_threshold=max(settings.iou_threshold, 1e-9),  # it refuses 0
     )
     ops.graph.nodes[-1].domain = PLUGIN_DOMAIN
@@ -75,6 +82,8 @@ def _efficient_nms(ops: Ops, boxes: gs.Tensor, scores: gs.Tensor, settings: Nms)
     declared = (np.int32, [1]), (np.float32, [most, 4]), (np.float32, [most]), (np.int32, [most])
     for tensor, (dtype, sizes) in zip(results, declared, strict=True):
         tensor.dtype, tensor.shape = np.dtype(dtype), ["batch", *sizes]
+    if gain > 1:
+        results[2] = ops("Mul", results[2], 1 / gain)
     return results
 
 
