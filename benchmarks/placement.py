@@ -25,14 +25,16 @@ SHAPE, BLOCKS = (16, 256, 64, 64), 8
 class Placement:
     inputs: bool = True
     skips: bool = True
+    branches: bool = False
     before_activations: bool = False
 
 
 PLACEMENTS = {
     "fp16": Placement(inputs=False, skips=False),
-    "inputs-and-skips": Placement(),
-    "before-activations-too": Placement(before_activations=True),
     "inputs-alone": Placement(skips=False),
+    "inputs-and-skips": Placement(),
+    "branches-too": Placement(branches=True),
+    "before-activations-too": Placement(before_activations=True),
 }
 
 
@@ -61,6 +63,7 @@ def write_stage(placement: Placement, path: Path) -> None:
     bypass, trunk = convolve(source, width, half), convolve(source, width, half)
     for _ in range(BLOCKS):
         branch = convolve(convolve(trunk, half, half), half, half, 3)
+        branch = quantized(branch) if placement.branches else branch
         trunk = ops("Add", branch, quantized(trunk) if placement.skips else trunk)
     result = convolve(ops.concat([convolve(trunk, half, half), bypass], 1), width, width)
     result.dtype, result.shape = source.dtype, SHAPE

@@ -1,7 +1,8 @@
 """Where activations get Q/DQ, so that standard TensorRT fuses it away.
 
 - A quantized layer has it on its input, and nothing between itself and its activation.
-- A residual Add has it on the skip input only, or the convolution could not write INT8.
+- A residual Add right after a convolution has it on the skip input only, or the two could not fuse.
+  With an activation between them they do not fuse anyway, and it is on both inputs.
 - An average pool between quantized layers has it on both sides. Max pools need none: TensorRT moves
   Q/DQ across them, and across Concat, where unequal scales would cost a conversion.
 """
@@ -43,9 +44,12 @@ def quantized_edges(graph: gs.Graph, layers: set[str]) -> list[Edge]:
             if not fused or not _leads_to_layer(node.outputs[0], layers):
                 continue
             _, branch, layer = max(fused)
-            index = 1 - branch if node.op == "Add" else 0
-            if isinstance(node.inputs[index], gs.Variable):
-                edges.append(Edge(node.name, index, node.inputs[index].name, layer))
+            joins = node.op == "Add" and node.inputs[branch].inputs[0].name == layer
+            edges += [
+                Edge(node.name, index, tensor.name, layer)
+                for index, tensor in enumerate(node.inputs)
+                if isinstance(tensor, gs.Variable) and not (joins and index == branch)
+            ]
     return edges
 
 
