@@ -171,12 +171,19 @@ def first_result(directory: Path) -> None:
         "YOLOv4, from process start to the first result", ["builder", "No runtime cache", "Ratio"]
     )
     bare = shutil.copytree(directory, "bare", ignore=shutil.ignore_patterns("runtime.cache"))
-    code = "import sys; from builder.runtime import Predictor; Predictor(sys.argv[1])(sys.argv[2])"
+    code = (
+        "import sys, time; from builder.runtime import Predictor; "
+        "predictor = Predictor(sys.argv[1]); predictor(sys.argv[2]); print(time.time())"
+    )
     image = next((DATA / "images/coco-val128").rglob("*.jpg"))
     os.environ["CUDA_CACHE_DISABLE"] = "1"  # as on a machine that has never run this engine
-    own, peer = (
-        measure(sys.executable, "-c", code, place, image).seconds for place in (directory, bare)
-    )
+
+    def seconds(place: Path) -> float:
+        started = time.time()
+        return float(measure(sys.executable, "-c", code, place, image).out) - started
+
+    rounds = [(seconds(directory), seconds(Path(bare))) for _ in range(3)]
+    own, peer = map(statistics.median, zip(*rounds, strict=True))
     row(f"{own:.2f} s", f"{peer:.2f} s", f"{peer / own:.1f}")
 
 

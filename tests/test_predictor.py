@@ -71,6 +71,14 @@ def test_fitting_in_place_equals_opencvs_linear_resize(resized, factor, color):
     assert_array_equal(into, wanted)
 
 
+def test_a_reused_buffer_keeps_nothing_of_the_last_picture():
+    image, into, last = Image(resize="letterbox"), np.zeros((32, 32, 3), np.uint8), None
+    for seed, shape in enumerate([(40, 90), (40, 90), (90, 40), (64, 64), (40, 90)]):
+        pixels = generate_scene(seed, *shape).pixels
+        _, last = fit(pixels, image, (32, 32), into=into, padded_for=last)
+        assert_array_equal(into, fit(pixels, image, (32, 32))[0])
+
+
 @pytest.mark.parametrize("form", ["detections", "boxes", "fastmot", "raw"])
 def test_every_format_ends_in_detections_in_the_pictures_pixels(form):
     built = build("recipe=demo", UNCHECKED, LETTERBOX, f"head.format={form}")
@@ -124,6 +132,7 @@ def test_pictures_in_every_form_and_from_many_threads():
     with ThreadPoolExecutor(4) as pool:
         for answers in pool.map(lambda n: list(first.stream(pictures, 1 + n % 4)), range(8)):
             assert_same(answers)
+    assert first(np.full((160, 20, 3), 114, np.uint8)).boxes.shape == (0, 4)  # nothing is left over
     assert first(np.full((90, 160, 3), 114, np.uint8)).boxes.shape == (0, 4)
     assert first.engine.uses_cuda_graph
     with pytest.raises(InputError, match="uint8"):

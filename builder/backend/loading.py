@@ -1,5 +1,6 @@
 """A plan to an execution context, on any TensorRT release."""
 
+import mmap
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +23,14 @@ class Plan:
     plugins: tuple[Path, ...] = ()
 
 
+def _mapped(path: Path) -> mmap.mmap:
+    """Reading would copy the whole plan once more, before TensorRT copies it."""
+    if not path.stat().st_size:
+        raise LoadError(f"{path} is empty. Copy or build it again.")
+    with path.open("rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
 class LoadedPlan:
     """Create it, and use it, with a CUDA context current."""
 
@@ -32,7 +41,7 @@ class LoadedPlan:
         rtx = plan.module == "tensorrt_rtx"
         if not rtx:
             allow_options(self._runtime, plan.options)
-        self.engine = self._runtime.deserialize_cuda_engine(plan.path.read_bytes())
+        self.engine = self._runtime.deserialize_cuda_engine(_mapped(plan.path))
         if self.engine is None:
             raise LoadError(f"{plan.module} cannot load {plan.path}:{self.logger.causes()}")
         self._kernels = None

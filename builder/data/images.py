@@ -12,6 +12,7 @@ from builder.recipe.schema import Image
 from builder.tensors import TensorSpec
 
 _INTERPOLATIONS = {"linear": cv2.INTER_LINEAR, "cubic": cv2.INTER_CUBIC, "area": cv2.INTER_AREA}
+_LONGEST_WARPED_SIDE = 2**15 - 1  # OpenCV 4 holds its coordinates in 16 bits
 
 cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
 
@@ -64,8 +65,12 @@ def fit(
     size: tuple[int, int],
     bgr: bool = True,
     into: NDArray | None = None,
+    padded_for: Placement | None = None,
 ) -> tuple[NDArray, Placement]:
-    """Pixels at the input's `size` (height, width) and in its colours: still uint8, HWC."""
+    """Pixels at the input's `size` (height, width) and in its colours: still uint8, HWC.
+
+    `padded_for` is the placement of the picture that `into` holds, whose margins may serve again.
+    """
     height, width = size
     placement = place(image, (pixels.shape[1], pixels.shape[0]), (width, height))
     fitted = (
@@ -76,29 +81,33 @@ def fit(
     (left, top), (across, down), window = placement.offset, placement.resized, fitted
     if image.resize == "letterbox":
         window = fitted[top : top + down, left : left + across]
-        fitted[:top] = fitted[top + down :] = image.pad
-        fitted[:, :left] = fitted[:, left + across :] = image.pad
-    # Straight into place where it can be, which spares a buffer for each picture.
-    direct = image.resize != "crop" and image.color != "gray"
-    method = _interpolation(image, placement)
-    resized = cv2.resize(pixels, placement.resized, window if direct else None, 0, 0, method)
+        if placement != padded_for:
+            fitted[:top] = fitted[top + down :] = image.pad
+            fitted[:, :left] = fitted[:, left + across :] = image.pad
+    # OpenCV converts colours in place at a third of the speed, so only the last step writes there.
+    same_colours = image.color == ("bgr" if bgr else "rgb")
+    direct = same_colours and image.resize != "crop"
+    resized = _resize(pixels, image, placement, window if direct else None)
     if image.resize == "crop":
         resized = resized[-top : height - top, -left : width - left]
     if image.color == "gray":
         window[..., 0] = cv2.cvtColor(resized, cv2.COLOR_BGR2GRAY if bgr else cv2.COLOR_RGB2GRAY)
-    elif bgr != (image.color == "bgr"):
+    elif not same_colours:
         cv2.cvtColor(resized, cv2.COLOR_BGR2RGB, window)
     elif not direct:
         window[:] = resized
     return fitted, placement
 
 
-def _interpolation(image: Image, placement: Placement) -> int:
-    """Shrunk by an odd whole number, as from 1920 to 640, every sample is a pixel's own centre."""
-    sides = zip(placement.picture, placement.resized, strict=True)
-    if image.interpolation == "linear" and all(old % (2 * new) == new for old, new in sides):
-        return cv2.INTER_NEAREST_EXACT
-    return _INTERPOLATIONS[image.interpolation]
+def _resize(pixels: NDArray, image: Image, placement: Placement, into: NDArray | None) -> NDArray:
+    old, new = placement.picture, placement.resized
+    odd = all(side % (2 * shrunk) == shrunk for side, shrunk in zip(old, new, strict=True))
+    if odd and image.interpolation == "linear" and old != new and max(old) < _LONGEST_WARPED_SIDE:
+        # Shrunk by an odd whole number, as from 1920 to 640, every sample is a pixel's own centre.
+        across, down = old[0] // new[0], old[1] // new[1]
+        centres = np.array([[across, 0, across // 2], [0, down, down // 2]], np.float64)
+        return cv2.warpAffine(pixels, centres, new, into, cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP)
+    return cv2.resize(pixels, new, into, 0, 0, _INTERPOLATIONS[image.interpolation])
 
 
 def to_input(fitted: NDArray, spec: TensorSpec) -> NDArray:

@@ -36,6 +36,7 @@ class _Slot:
     outputs: dict[str, Pinned] = field(default_factory=dict)
     shapes: dict[str, Shape] = field(default_factory=dict)
     placements: list[Placement] = field(default_factory=list)
+    on_host: dict[int, Placement] = field(default_factory=dict)  # what each row was last given
     borrowed: Any = None  # a CUDA array that the engine is reading
 
 
@@ -157,7 +158,9 @@ class Predictor:
         except IndexError:
             buffers = Binding(spec, self.engine.inputs[spec.name].dtype.name, device)
             slot = _Slot(buffers, Event(device), Event(device))
-        slot.input.resize(spec.opt)
+        if slot.input.shape != spec.opt:
+            slot.input.resize(spec.opt)
+            slot.on_host.clear()
         return slot
 
     def _prepare_on_gpu(self, pictures: list[Any], spec: TensorSpec, slot: _Slot) -> None:
@@ -169,7 +172,7 @@ class Predictor:
         slot.placements = list(placements)
 
     def _prepare_on_host(self, pictures: list[Any], spec: TensorSpec, slot: _Slot) -> None:
-        image, batch = spec.image, slot.input.array()
+        image, size, batch = spec.image, spec.image_size, slot.input.array()
         assert image is not None
         direct = spec.dtype == "uint8" and spec.layout == "nhwc"
         pictures = [
@@ -178,10 +181,11 @@ class Predictor:
 
         def prepare(index: int) -> Placement:
             pixels, bgr = self._pixels(pictures[index])
-            fitted, placement = fit(
-                pixels, image, spec.image_size, bgr, batch[index] if direct else None
-            )
-            if not direct:
+            if direct:
+                row, last = batch[index], slot.on_host.get(index)
+                slot.on_host[index] = placement = fit(pixels, image, size, bgr, row, last)[1]
+            else:
+                fitted, placement = fit(pixels, image, size, bgr)
                 formats.pack(to_input(fitted, spec)[None], spec, batch[index : index + 1])
             return placement
 
