@@ -57,18 +57,30 @@ def test_a_box_maps_back_to_where_it_was(resize, shape):
     )
 
 
+@pytest.mark.parametrize("alone", [True, False])
 @pytest.mark.parametrize("color", ["rgb", "bgr"])
 @pytest.mark.parametrize("factor", [1, 2, 3, 5, 2.5])
 @pytest.mark.parametrize("resized", [(640, 360), (362, 640), (2, 640)])
-def test_fitting_in_place_equals_opencvs_linear_resize(resized, factor, color):
+def test_fitting_in_place_equals_opencvs_linear_resize(resized, factor, color, alone):
     shape = int(resized[1] * factor), int(resized[0] * factor), 3
     pixels = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
     into = np.zeros((640, 640, 3), np.uint8)
-    fit(pixels, Image(resize="letterbox", color=color), (640, 640), into=into)
+    fit(pixels, Image(resize="letterbox", color=color), (640, 640), into=into, alone=alone)
     left, top = ((640 - side) // 2 for side in resized)
     wanted = cv2.resize(pixels, resized)[..., :: -1 if color == "rgb" else 1]
     wanted = np.pad(wanted, [(top, top), (left, left), (0, 0)], constant_values=114)
     assert_array_equal(into, wanted)
+
+
+@pytest.mark.parametrize("alone", [True, False])
+@pytest.mark.parametrize("steps", [(1, 3), (3, 1), (5, 3), (41, 7), (43, 3), (3, 2)])
+@pytest.mark.parametrize("size", [(1, 1), (1, 6), (5, 1), (4, 6)])
+def test_stretching_a_view_equals_opencvs_linear_resize(size, steps, alone):
+    shape = size[0] * steps[1] + 2, size[1] * steps[0] + 2, 3
+    whole = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    for pixels in whole[1:-1, 1:-1], whole[-2:0:-1, -2:0:-1, ::-1]:
+        fitted, _ = fit(pixels, Image(resize="stretch", color="rgb"), size, alone=alone)
+        assert_array_equal(fitted, cv2.resize(pixels, size[::-1])[..., ::-1])
 
 
 def test_a_reused_buffer_keeps_nothing_of_the_last_picture():

@@ -1,5 +1,6 @@
 """Pre-processing: the one way a picture becomes an input, in every step and at run time."""
 
+import functools
 import os
 from dataclasses import dataclass
 
@@ -7,12 +8,10 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from builder.data.resizing import resize, resize_into
 from builder.errors import InputError
 from builder.recipe.schema import Image
 from builder.tensors import TensorSpec
-
-_INTERPOLATIONS = {"linear": cv2.INTER_LINEAR, "cubic": cv2.INTER_CUBIC, "area": cv2.INTER_AREA}
-_LONGEST_WARPED_SIDE = 2**15 - 1  # OpenCV 4 holds its coordinates in 16 bits
 
 cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
 
@@ -27,9 +26,15 @@ class Placement:
 
     def to_picture(self, corners: NDArray) -> NDArray:
         """Boxes in the input's pixels, as boxes in the picture's, clipped to it."""
-        limits = np.array(self.picture * 2, np.float32)
-        scale = limits / np.array(self.resized * 2, np.float32)
-        return np.clip((corners - np.array(self.offset * 2, np.float32)) * scale, 0, limits)
+        offset, scale, limits = self._way_back
+        return ((corners - offset) * scale).clip(0, limits)
+
+    @functools.cached_property
+    def _way_back(self) -> tuple[NDArray, NDArray, NDArray]:
+        offset, resized, limits = (
+            np.array(pair * 2, np.float32) for pair in (self.offset, self.resized, self.picture)
+        )
+        return offset, limits / resized, limits
 
 
 def decode_image(content: bytes, name: str) -> NDArray:
@@ -48,6 +53,7 @@ def decode_image(content: bytes, name: str) -> NDArray:
     return pixels
 
 
+@functools.lru_cache(64)  # the frames of a video all lie alike
 def place(image: Image, picture: tuple[int, int], target: tuple[int, int]) -> Placement:
     """Sizes are (width, height)."""
     if image.resize == "stretch":
@@ -66,10 +72,12 @@ def fit(
     bgr: bool = True,
     into: NDArray | None = None,
     padded_for: Placement | None = None,
+    alone: bool = True,
 ) -> tuple[NDArray, Placement]:
     """Pixels at the input's `size` (height, width) and in its colours: still uint8, HWC.
 
     `padded_for` is the placement of the picture that `into` holds, whose margins may serve again.
+    It is not `alone` if other threads are fitting pictures too.
     """
     height, width = size
     placement = place(image, (pixels.shape[1], pixels.shape[0]), (width, height))
@@ -84,30 +92,18 @@ def fit(
         if placement != padded_for:
             fitted[:top] = fitted[top + down :] = image.pad
             fitted[:, :left] = fitted[:, left + across :] = image.pad
-    # OpenCV converts colours in place at a third of the speed, so only the last step writes there.
-    same_colours = image.color == ("bgr" if bgr else "rgb")
-    direct = same_colours and image.resize != "crop"
-    resized = _resize(pixels, image, placement, window if direct else None)
+    swap = bgr != (image.color == "bgr")
+    if image.resize != "crop" and image.color != "gray":
+        resize_into(window, pixels, image.interpolation, swap, alone)
+        return fitted, placement
+    resized = resize(pixels, placement.resized, image.interpolation)
     if image.resize == "crop":
         resized = resized[-top : height - top, -left : width - left]
     if image.color == "gray":
         window[..., 0] = cv2.cvtColor(resized, cv2.COLOR_BGR2GRAY if bgr else cv2.COLOR_RGB2GRAY)
-    elif not same_colours:
-        cv2.cvtColor(resized, cv2.COLOR_BGR2RGB, window)
-    elif not direct:
-        window[:] = resized
+    else:
+        window[:] = cv2.cvtColor(resized, cv2.COLOR_BGR2RGB) if swap else resized
     return fitted, placement
-
-
-def _resize(pixels: NDArray, image: Image, placement: Placement, into: NDArray | None) -> NDArray:
-    old, new = placement.picture, placement.resized
-    odd = all(side % (2 * shrunk) == shrunk for side, shrunk in zip(old, new, strict=True))
-    if odd and image.interpolation == "linear" and old != new and max(old) < _LONGEST_WARPED_SIDE:
-        # Shrunk by an odd whole number, as from 1920 to 640, every sample is a pixel's own centre.
-        across, down = old[0] // new[0], old[1] // new[1]
-        centres = np.array([[across, 0, across // 2], [0, down, down // 2]], np.float64)
-        return cv2.warpAffine(pixels, centres, new, into, cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP)
-    return cv2.resize(pixels, new, into, 0, 0, _INTERPOLATIONS[image.interpolation])
 
 
 def to_input(fitted: NDArray, spec: TensorSpec) -> NDArray:

@@ -174,7 +174,7 @@ class Predictor:
     def _prepare_on_host(self, pictures: list[Any], spec: TensorSpec, slot: _Slot) -> None:
         image, size, batch = spec.image, spec.image_size, slot.input.array()
         assert image is not None
-        direct = spec.dtype == "uint8" and spec.layout == "nhwc"
+        direct, alone = spec.dtype == "uint8" and spec.layout == "nhwc", len(pictures) == 1
         pictures = [
             device_array(p).download(self._uploads) if is_on_gpu(p) else p for p in pictures
         ]
@@ -183,14 +183,14 @@ class Predictor:
             pixels, bgr = self._pixels(pictures[index])
             if direct:
                 row, last = batch[index], slot.on_host.get(index)
-                slot.on_host[index] = placement = fit(pixels, image, size, bgr, row, last)[1]
+                slot.on_host[index] = placement = fit(pixels, image, size, bgr, row, last, alone)[1]
             else:
-                fitted, placement = fit(pixels, image, size, bgr)
+                fitted, placement = fit(pixels, image, size, bgr, alone=alone)
                 formats.pack(to_input(fitted, spec)[None], spec, batch[index : index + 1])
             return placement
 
         # For a single picture, OpenCV's own threads are quicker than handing it to one of ours.
-        each = self._threads.map if len(pictures) > 1 else map
+        each = map if alone else self._threads.map
         slot.placements = list(each(prepare, range(len(pictures))))
         self._uploads.copy(slot.input.memory.address, slot.input.host.address, slot.input.size)
         self._uploads.record(slot.uploaded)
