@@ -110,22 +110,25 @@ def test_qdq_follows_tensorrts_fusion_rules():
     assert (scales["a_node"][1].shape, scales["y_node"][1].shape) == ((8,), (4,))
 
 
+@pytest.mark.parametrize("other", ["x", "offset"])
 @pytest.mark.parametrize(
     "activation", ["r = Mish(a)", "r = Relu(a)", "g = Sigmoid(a)\nr = Mul(a, g)"]
 )
-def test_a_residual_add_after_an_activation_has_qdq_on_both_inputs(activation):
+def test_a_residual_add_after_an_activation_has_qdq_on_both_inputs(activation, other):
     write_model(
         f"""(float[1,8,8,8] x) => (float[1,8,8,8] y) {{
             a = Conv(x, w)
             {activation}
-            sum = Add(r, x)
+            sum = Add(r, {other})
             y = Conv(sum, w)
         }}""",
         18,
         w=noise(8, 8, 1, 1, scale=0.3),
+        offset=noise(8, 8, 8),
     )
     built = build(write_recipe(), write_tensors(8, 8, 8), "precision=int8", UNCHECKED)
-    assert [scale is not None for scale in quantized_inputs(built)["sum_node"]] == [True, True]
+    present = [scale is not None for scale in quantized_inputs(built)["sum_node"]]
+    assert present == [other == "x"] * 2
 
 
 def write_transformer():

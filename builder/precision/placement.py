@@ -44,11 +44,13 @@ def quantized_edges(graph: gs.Graph, layers: set[str]) -> list[Edge]:
             if not fused or not _leads_to_layer(node.outputs[0], layers):
                 continue
             _, branch, layer = max(fused)
+            if any(isinstance(tensor, gs.Constant) for tensor in node.inputs):
+                continue
             joins = node.op == "Add" and node.inputs[branch].inputs[0].name == layer
             edges += [
                 Edge(node.name, index, tensor.name, layer)
                 for index, tensor in enumerate(node.inputs)
-                if isinstance(tensor, gs.Variable) and not (joins and index == branch)
+                if not (joins and index == branch)
             ]
     return edges
 
