@@ -27,8 +27,8 @@ def _mapped(path: Path) -> mmap.mmap:
     """Reading would copy the whole plan once more, before TensorRT copies it."""
     if not path.stat().st_size:
         raise LoadError(f"{path} is empty. Copy or build it again.")
-    with path.open("rb") as file:
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    with path.open("rb") as file:  # privately, since FUSE can refuse a shared mapping
+        return mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE, mmap.PROT_READ)
 
 
 class LoadedPlan:
