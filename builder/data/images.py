@@ -101,8 +101,10 @@ def fit(
         resized = resized[-top : height - top, -left : width - left]
     if image.color == "gray":
         window[..., 0] = cv2.cvtColor(resized, cv2.COLOR_BGR2GRAY if bgr else cv2.COLOR_RGB2GRAY)
+    elif swap:
+        cv2.cvtColor(resized, cv2.COLOR_BGR2RGB, window)
     else:
-        window[:] = cv2.cvtColor(resized, cv2.COLOR_BGR2RGB) if swap else resized
+        window[:] = resized
     return fitted, placement
 
 

@@ -113,9 +113,10 @@ def _candidates(
 
 def _top(ops: Ops, values: gs.Tensor, count: int, length: int | None) -> list[gs.Variable]:
     """TopK gives a row to one block of threads, so a long one goes in parts, then their best."""
-    parts = -(-length // max(3 * count, _LONGEST_ROW)) if length else 1
-    if not length or parts == 1:
+    longest = max(3 * count, _LONGEST_ROW)
+    if length is None or length <= longest:
         return ops.several(2, "TopK", values, [count], axis=1)
+    parts = -(-length // longest)
     each = -(-length // parts)
     padded = ops("Pad", values, [0, 0, 0, parts * each - length], np.finfo(np.float32).min)
     best, places = ops.several(2, "TopK", ops("Reshape", padded, [0, parts, each]), [count], axis=2)

@@ -39,18 +39,17 @@ def quantized_edges(graph: gs.Graph, layers: set[str]) -> list[Edge]:
         if node.name in layers:
             edges.append(Edge(node.name, 0, node.inputs[0].name, node.name))
         elif node.op == "Add" or node.op in _AVERAGING:
-            owners = {i: _convolution_behind(t, layers) for i, t in enumerate(node.inputs)}
-            fused = [(order[name], index, name) for index, name in owners.items() if name]
+            owners = [_convolution_behind(tensor, layers) for tensor in node.inputs]
+            fused = [(order[name], name) for name in owners if name]
             if not fused or not _leads_to_layer(node.outputs[0], layers):
                 continue
-            _, branch, layer = max(fused)
             if any(isinstance(tensor, gs.Constant) for tensor in node.inputs):
                 continue
-            joins = node.op == "Add" and node.inputs[branch].inputs[0].name == layer
+            position, layer = max(fused)
             edges += [
                 Edge(node.name, index, tensor.name, layer)
                 for index, tensor in enumerate(node.inputs)
-                if not (joins and index == branch)
+                if node.op != "Add" or producer(tensor) is not graph.nodes[position]
             ]
     return edges
 
