@@ -123,5 +123,6 @@ def test_the_plugin_is_shown_best_classes_and_a_threshold_that_it_can_apply(thre
     graph.outputs[0].dtype, scores = np.float32, rows[..., 4:] ** 20
     (shown,) = Session(tidy(graph))({"scores": scores}).values()
     assert applied > 0.007
-    best = scores == scores.max(2, keepdims=True)
+    best, gain = scores == scores.max(2, keepdims=True), applied / max(threshold, 1e-30)
+    assert_array_equal(shown, np.where(best, scores, -1) * np.float32(gain))
     assert_array_equal(shown >= applied, best & (scores > max(threshold, 1e-30)))

@@ -9,13 +9,15 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from builder.backend.loading import LoadedPlan, Plan
 from builder.data.images import fit, to_input
 from builder.data.scenes import generate_scene
-from builder.errors import InputError
+from builder.errors import InputError, LoadError
 from builder.locations import PACKAGE
 from builder.recipe.schema import Image
 from builder.runtime import Predictor
 from builder.runtime.results import Interpreter
+from builder.tensors import Interface
 from tests.support import DEMO, UNCHECKED, build, noise, overlap, runner, write_model, write_recipe
 
 LETTERBOX = "inputs.0.image.resize=letterbox"
@@ -112,6 +114,12 @@ def test_an_engine_from_elsewhere_names_both_sides(cli):
     )
     assert cli("infer", ".", DEMO / "validation").refused("no manifest.json")
     assert cli("infer", built.directory, "absent").refused("absent")
+
+
+def test_an_empty_plan_is_named_as_such():
+    Path("model.engine").touch()
+    with pytest.raises(LoadError, match=r"model\.engine is empty"):
+        LoadedPlan(Plan(Path("model.engine"), "tensorrt_rtx", Interface((), ())), None)
 
 
 def test_an_engines_file_is_named_as_such_bare_or_framed(cli):
