@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import threading
 import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -18,6 +19,9 @@ from builder.tensors import TensorSpec, permutation
 
 Tensors = dict[str, NDArray]
 Group = Sequence[Sample]
+
+# NumPy parses a file's header with `ast`, which in Python 3.11 can fail if two threads are in it.
+_READING_ARRAYS = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,8 @@ def _load_sample(sample: Sample, inputs: Sequence[TensorSpec]) -> Feed:
     if hashlib.sha256(content).hexdigest() != sample.digest:
         raise InputError(f"{sample.path} changed during the build. Run the build again.")
     if sample.path.lower().endswith(TENSOR_SUFFIXES):
-        arrays = _read_arrays(content, sample.path, inputs)
+        with _READING_ARRAYS:
+            arrays = _read_arrays(content, sample.path, inputs)
         return Feed({spec.name: _conform(arrays[spec.name], spec, sample.path) for spec in inputs})
     spec = inputs[0]
     if len(inputs) > 1 or not spec.layout:
